@@ -39,6 +39,10 @@ target_link_libraries(octavo_cpu PUBLIC octavo_options Threads::Threads)
 target_precompile_headers(octavo_cpu PRIVATE
   <algorithm> <cmath> <functional> <memory> <optional> <span> <stdexcept> <string> <vector>)
 
+# These interleave long polynomials, which gcc for x86 would otherwise put one after the other.
+set_source_files_properties(dynamic/tier.cc elements/tier.cc PROPERTIES COMPILE_OPTIONS
+  "$<$<CXX_COMPILER_ID:GNU>:-fschedule-insns>;$<$<CXX_COMPILER_ID:GNU>:-fsched-pressure>")
+
 # Compiles the kernels for one more vector width, over the lane operations in lanes/NAME.h.
 function(add_width name)
   add_library(tier_${name} OBJECT tier.cc dynamic/tier.cc elements/tier.cc sums/tier.cc)
@@ -76,7 +80,8 @@ add_width(portable)
 add_multipliers(portable base portable)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$" AND NOT OCTAVO_PORTABLE_ONLY)
   target_compile_definitions(octavo_cpu PRIVATE OCTAVO_X86_TIERS)
-  set(avx2 -mavx2 -mfma)
+  # Or gcc keeps a tile's prefetch pointer in a vector register, and its updates delay the products.
+  set(avx2 -mavx2 -mfma $<$<CXX_COMPILER_ID:GNU>:-mno-stv>)
   set(avx512 ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
   set(vnni ${avx512} -mavx512vnni)
   set(vbmi ${avx512} -mavx512vbmi)

@@ -42,10 +42,11 @@ class Attention {
         live = max(live, find_shifts(top + r, scores_ + r * a.pitch));
       }
       score(rows, live, shared ? shared_shifts_ : scores_, shared ? 0 : a.pitch);
+      const Matrix y = w[kResult].from_row(top);
       for (Index first = 0; first < rows; first += kLanes) {
-        weigh(first, min(kLanes, rows - first), live);
+        weigh(first, min(kLanes, rows - first), live, top + first);
       }
-      blend_values(top, rows, min(live, keys_));
+      blend_values(rows, min(live, keys_), y);
     }
   }
 
@@ -88,39 +89,55 @@ class Attention {
 
   void set_queries(Index top, Index rows) {
     const Index depth = a.second.depth;
-    w.quantize_signed(w[kFirst].from_row(top), rows, depth, query_peaks_);
+    w.quantize_signed(w[kFirst].from_row(top), rows, depth, gains_);
+    for (Index r = 0; r < rows; ++r) gains_[r] *= a.gain;
     for (Index r = 0; r < rows; ++r) w.set_row(r, bytes_ + r * byte_pitch(depth), depth);
   }
 
   // Equation 16. `shifts` may be where the scores go.
   [[gnu::noinline]] void score(Index rows, Index live, const float* shifts, Index shift_pitch) {
     for (F32& top : tops_) top = splat<F32>(-__FLT_MAX__);
-    const Index pitch = a.pitch;
     for (Index first = 0; first < live; first += kPanelWidth) {
       // Past the last key the sums are stale, and the shifts hide them.
       const I32* sums = first < keys_
                             ? w.multiply(rows, a.second, first, a.second.steps, starts_ + first)
                             : w.at<I32>(a.sums_at);
       const Index vectors = min(kPanelWidth, live - first) / kLanes;
-      const float *peaks = key_peaks_ + first, *shift = shifts + first;
-      float* to = scores_ + first;
-      for (Index r = 0; r < rows; ++r, sums += kPanelVectors, shift += shift_pitch, to += pitch) {
-        const F32 gain = splat<F32>(query_peaks_[r] * a.gain);
-        F32 top = tops_[r];
-        for (Index v = 0; v < vectors; ++v) {
-          const F32 last = load<F32>(shift + v * kLanes);
-          const F32 t = fma(to_float(sums[v]) * load<F32>(peaks + v * kLanes), gain, last);
-          const F32 shown = last == kMinusInfinity ? last : t;
-          store(to + v * kLanes, shown);
-          top = larger(shown, top);
-        }
-        tops_[r] = top;
+      if (vectors == kPanelVectors) {
+        score_strip<kPanelVectors>(rows, first, sums, shifts, shift_pitch);
+        continue;
+      }
+      for (Index v = 0; v < vectors; ++v) {
+        score_strip<1>(rows, first + v * kLanes, sums + v, shifts, shift_pitch);
       }
     }
   }
 
+  template <int kWidth>
+  OCTAVO_INLINE void score_strip(Index rows, Index key, const I32* sums, const float* shifts,
+                                 Index shift_pitch) {
+    F32 peaks[kWidth];
+    OCTAVO_UNROLL
+    for (int v = 0; v < kWidth; ++v) peaks[v] = load<F32>(key_peaks_ + key + v * kLanes);
+    const Index pitch = a.pitch;
+    const float* shift = shifts + key;
+    float* to = scores_ + key;
+    for (Index r = 0; r < rows; ++r, sums += kPanelVectors, shift += shift_pitch, to += pitch) {
+      const F32 gain = splat<F32>(gains_[r]);
+      F32 top = tops_[r];
+      OCTAVO_UNROLL
+      for (int v = 0; v < kWidth; ++v) {
+        const F32 last = load<F32>(shift + v * kLanes);
+        const F32 t = last == kMinusInfinity ? last : fma(to_float(sums[v]) * peaks[v], gain, last);
+        store(to + v * kLanes, t);
+        top = larger(t, top);
+      }
+      tops_[r] = top;
+    }
+  }
+
   // Equation 17 and the divisor of 18, for up to kLanes queries. Each gets two rows to multiply.
-  [[gnu::noinline]] void weigh(Index first, Index rows, Index live) {
+  [[gnu::noinline]] void weigh(Index first, Index rows, Index live, Index query) {
     constexpr Index kChains = kInterleaved / kLanes;
     F32 each[kLanes];
     __builtin_memcpy(each, tops_ + first, sizeof each);
@@ -135,21 +152,24 @@ class Attention {
       uint8_t* const low = high + row_bytes;
       const F32 top = splat<F32>(tops[r]);
       F32 chains[kChains] = {};
-      for (Index j = 0; j < live;) {
+      const auto weigh_vectors = [&](Index key, Index vectors) OCTAVO_FLAT {
+        I32 highs[4] = {}, lows[4] = {};
         OCTAVO_UNROLL
-        for (Index c = 0; c < kChains; ++c, j += kLanes) {
+        for (Index v = 0; v < 4; ++v) {
+          if (v == vectors) break;
+          const Index j = key + v * kLanes;
           const F32 u = math::quick_exp2(larger(splat<F32>(-127.0f), load<F32>(t + j) - top));
-          chains[c] = fma(u, load<F32>(factors + j), chains[c]);
+          chains[v % kChains] = fma(u, load<F32>(factors + j), chains[v % kChains]);
           const I32 weights = round_to_int(u * 65535.0f);
-          if (widens) {
-            store_as_shorts(high + 2 * j, weights >> 8 & 255);
-            store_as_shorts(low + 2 * j, weights & 255);
-          } else {
-            store_low_bytes(high + j, weights >> 8);
-            store_low_bytes(low + j, weights);
-          }
+          highs[v] = weights >> 8, lows[v] = weights & 255;
         }
-      }
+        store_weights(high, key, narrow(highs, I16{}), widens);
+        store_weights(low, key, narrow(lows, I16{}), widens);
+      };
+      Index key = 0;
+      for (; key + kVectorBytes <= live; key += kVectorBytes) weigh_vectors(key, 4);
+      if (key < live) weigh_vectors(key, (live - key) / kLanes);
+      prefetch(query + r);
       if (w.by.step_multiple > 1) {  // then a step may reach masked keys
         __builtin_memset(high + live, 0, kDeepestStep);
         __builtin_memset(low + live, 0, kDeepestStep);
@@ -164,16 +184,26 @@ class Attention {
     store(inverses_ + first, totals == 0.0f ? F32{} : 1.0f / totals);
   }
 
-  static OCTAVO_INLINE void store_as_shorts(uint8_t* to, I32 bytes) {
-    const U8 narrowed = low_bytes(bytes);
-    const I16 shorts = widen16(reinterpret_cast<const uint8_t*>(&narrowed));
-    __builtin_memcpy(to, &shorts, 2 * kLanes);
+  // A head's rows lie far apart, where the processor does not foresee them.
+  OCTAVO_INLINE void prefetch(Index row) const {
+    const Index depth = a.second.depth, channels = a.third.channels;
+    w[kResult].prefetch_row(row, channels);
+    w.next(kFirst).prefetch_row(row, depth);
+    if (row >= keys_) return;
+    w.next(kSecond).transposed().prefetch_row(row, depth);
+    w.next(kThird).prefetch_row(row, channels);
+  }
+
+  static OCTAVO_INLINE void store_weights(uint8_t* row, Index key, U8 bytes, bool widens) {
+    if (!widens) return store(row + key, bytes);
+    const uint8_t* from = reinterpret_cast<const uint8_t*>(&bytes);
+    store(row + 2 * key, widen16(from));
+    store(row + 2 * key + kVectorBytes, widen16(from + kVectorBytes / 2));
   }
 
   // Equation 18.
-  [[gnu::noinline]] void blend_values(Index top, Index rows, Index keys) const {
+  [[gnu::noinline]] void blend_values(Index rows, Index keys, const Matrix y) const {
     const Index channels = a.third.channels;
-    const Matrix y = w[kResult].from_row(top);
     for (Index first = 0; first < channels; first += kPanelWidth) {
       const I32* sums = w.multiply(2 * rows, a.third, first, steps_for(w.by, keys));
       for (Index r = 0; r < rows; ++r, sums += 2 * kPanelVectors) {
@@ -195,7 +225,7 @@ class Attention {
   float *const logs_, *const factors_;  // log2(pv) and 127 / pv
   float *const shared_shifts_, *const scores_;
   uint8_t* const bytes_;
-  float query_peaks_[kRowBlock], inverses_[kRowBlock];
+  float gains_[kRowBlock], inverses_[kRowBlock];  // pq * g and 1 / total
   F32 tops_[kRowBlock];
 };
 

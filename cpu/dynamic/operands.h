@@ -26,9 +26,17 @@ OCTAVO_INLINE V fold_each(V (&vectors)[kLanes], auto operation) {
   return vectors[0];
 }
 
-OCTAVO_INLINE void store_low_bytes(uint8_t* to, I32 words) {
-  const U8 bytes = low_bytes(words);
-  __builtin_memcpy(to, &bytes, kLanes);
+// The p of equation 15, for a row in each lane.
+OCTAVO_INLINE F32 peaks_of(const float* const (&rows)[kLanes], Index length) {
+  I32 sizes[kLanes] = {};  // as integers, among which a NaN is the greatest
+  each_vector(length, [&](Index i, Index count) OCTAVO_FLAT {
+    OCTAVO_UNROLL
+    for (Index r = 0; r < kLanes; ++r) {
+      sizes[r] = kGreater(sizes[r], load_words<I32>(rows[r] + i, count) & INT32_MAX);
+    }
+  });
+  const I32 size = kGreater(fold_each(sizes, kGreater), as<I32>(splat<F32>(0x1p-60f)));
+  return size < 0x7F800000 ? as<F32>(size) : splat<F32>(__builtin_nanf(""));
 }
 
 struct Matrix {
@@ -44,6 +52,11 @@ struct Matrix {
     if (strides.column == sizeof(float)) return reinterpret_cast<const float*>(from);
     for (Index i = 0; i < length; ++i) spare[i] = load<float>(from + i * strides.column);
     return spare;
+  }
+
+  OCTAVO_INLINE void prefetch_row(Index row, Index length) const {
+    const std::byte* from = data + row * strides.row;
+    for (Index i = 0; i < length; i += 16) __builtin_prefetch(from + i * strides.column, 0, 2);
   }
 
   OCTAVO_INLINE void put(Index row, Index column, F32 values, Index count) const {
@@ -62,10 +75,15 @@ class Workspace {
     first_row = job % blocks * a.job_rows;
     end_row = min(first_row + a.job_rows, a.rows);
     for (int i = 0; i < kProductOperands; ++i) data_[i] = bytes_of(operands.extra[i]);
+    __builtin_memcpy(next_, data_, sizeof next_);
     seek(data_, a.batch, a.batch.rank, job / blocks);
+    seek(next_, a.batch, a.batch.rank, min((job + 1) / blocks, a.batch.count - 1));
   }
 
   Matrix operator[](ProductOperand operand) const { return {data_[operand], a.strides[operand]}; }
+
+  // That of the next job, which this thread is likely to run as well.
+  Matrix next(ProductOperand operand) const { return {next_[operand], a.strides[operand]}; }
 
   template <class T>
   T* at(Index offset) const {
@@ -83,30 +101,35 @@ class Workspace {
     return same;
   }
 
-  // Equation 15 for each row, plus 128. The bytes go to `bytes_at`, `byte_pitch(length)` apart.
+  // Equation 15 for each row, plus 128. The bytes go to `bytes_at`, `byte_pitch(length)` apart, and
+  // are written four rows at a time.
   [[gnu::noinline]] void quantize_signed(const Matrix x, Index rows, Index length,
                                          float* peaks) const {
-    uint8_t* to = at<uint8_t>(a.bytes_at);
-    float* const spare = at<float>(a.floats_at);
+    const Index pitch = byte_pitch(length);
     for (Index top = 0; top < rows; top += kLanes) {
       const Index count = min(kLanes, rows - top);
-      const float* from[kLanes];
-      I32 sizes[kLanes] = {};  // as integers, among which a NaN is the greatest
-      for (Index r = 0; r < count; ++r) {
-        from[r] = x.dense_row(top + r, length, spare + r * length);
-        I32 size{};
-        each_vector(length, [&](Index i, Index n) OCTAVO_FLAT {
-          size = kGreater(size, load_words<I32>(from[r] + i, n) & INT32_MAX);
-        });
-        sizes[r] = size;
+      const float* from[kLanes];  // the last row stands in for those past the end
+      for (Index r = 0; r < kLanes; ++r) {
+        from[r] = r < count ? x.dense_row(top + r, length, at<float>(a.floats_at) + r * length)
+                            : from[count - 1];
       }
-      const I32 size = kGreater(fold_each(sizes, kGreater), as<I32>(splat<F32>(0x1p-60f)));
-      const F32 peak = size < 0x7F800000 ? as<F32>(size) : splat<F32>(__builtin_nanf(""));
+      const F32 peak = peaks_of(from, length);
       store(peaks + top, peak);
       const F32 factors = 127.0f / peak;
-      for (Index r = 0; r < count; ++r, to += byte_pitch(length)) {
-        each_vector(length, [&, factor = factors[r]](Index i, Index n) OCTAVO_FLAT {
-          store_low_bytes(to + i, round_to_int(load_words<F32>(from[r] + i, n) * factor) + 128);
+      uint8_t* to = at<uint8_t>(a.bytes_at) + top * pitch;
+      for (Index r = 0; r < count; r += 4, to += 4 * pitch) {
+        each_vector(length, [&](Index i, Index n) OCTAVO_FLAT {
+          I32 steps[4];
+          OCTAVO_UNROLL
+          for (Index k = 0; k < 4; ++k) {
+            steps[k] = round_to_int(load_words<F32>(from[r + k] + i, n) * factors[r + k]);
+          }
+          const U8 bytes = narrow(steps, splat<I16>(int16_t{128}));
+          OCTAVO_UNROLL
+          for (Index k = 0; k < 4; ++k) {
+            __builtin_memcpy(to + k * pitch + i,
+                             reinterpret_cast<const uint8_t*>(&bytes) + k * kLanes, kLanes);
+          }
         });
       }
     }
@@ -160,7 +183,7 @@ class Workspace {
 
  private:
   Worker& worker_;
-  std::byte* data_[kProductOperands];
+  std::byte *data_[kProductOperands], *next_[kProductOperands];
 };
 
 }  // namespace

@@ -91,7 +91,7 @@ Step attention_step(const Request& request, const Sizes& batch, Index queries, I
   a.vectors_at = step.reserve(2 * 4 * a.pitch);
   const double cycles = 1.0 * ceil_div(keys, request.tier->lanes) * (20 + depth / 4 + channels / 2);
   return step.finish(request.tier->dynamic->attention, kRowBlock * a.pitch,
-                     product({keys, byte_pitch(channels)}), cycles);
+                     product({round_up(keys, 4), byte_pitch(channels)}), cycles);
 }
 
 Step int8_matmul_step(const Request& request, const Sizes& batch, Index rows, Index columns,

@@ -78,8 +78,7 @@ OCTAVO_INLINE void quantize_row(const float* x, Index length, Range range, uint8
 inline Range prepare_row(const RowArguments& a, const Operands& operands, const float* x,
                          float* to) {
   if (a.maps) {
-    __builtin_memcpy(to, x, 4 * a.columns);
-    a.elements->apply_in_place(a.function, to, a.columns);
+    a.elements->apply(a.function, x, to, a.columns);
     x = to;
   }
   const float* gain = static_cast<const float*>(operands.extra[kRowGain]);

@@ -51,8 +51,8 @@ struct ElementKernels {
   Kernel<FormulaArguments> formula;
   Kernel<BlendArguments> blend;
   void (*widen)(Extremes&, const int32_t* bits, Index step, Index count);
-  // What an epilogue calls on a tile. The formula is one that `maps_floats`.
-  void (*apply_in_place)(const Formula&, float* values, Index count);
+  // For other kernels to call. The formula is one that `maps_floats`, and `to` may be `from`.
+  void (*apply)(const Formula&, const float* from, float* to, Index count);
   ApplyToRows apply_to_rows;
 };
 

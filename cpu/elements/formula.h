@@ -137,30 +137,30 @@ void run_formula(const FormulaArguments& a, const Operands& operands, Index job,
   }
 }
 
-void apply_in_place(const Formula& f, float* values, Index count) {
+void apply(const Formula& f, const float* from, float* to, Index count) {
   constexpr Index kBlock = 512;
   alignas(64) std::byte memory[formula::kMaxRegisters * 4 * kBlock];
   Machine machine(f, memory, 4 * kBlock);
   const Index grouped = count / kGroup * kGroup, rest = count - grouped;
   const Index block = f.length == 1 ? grouped : kBlock;  // a lone function needs no register
   for (Index at = 0; at < grouped; at += block) {
-    machine.refer(0, values + at);
-    machine.run(min(block, grouped - at), values + at);
+    machine.refer(0, from + at);
+    machine.run(min(block, grouped - at), to + at);
   }
   if (rest == 0) return;
   F32 last[kGroupVectors] = {};
-  __builtin_memcpy(last, values + grouped, 4 * rest);
+  __builtin_memcpy(last, from + grouped, 4 * rest);
   machine.refer(0, last);
   machine.run(rest, last);
-  __builtin_memcpy(values + grouped, last, 4 * rest);
+  __builtin_memcpy(to + grouped, last, 4 * rest);
 }
 
 // Short rows with gaps between them are put together first, so that the machine starts seldom.
 void apply_to_rows(const Formula& f, float* first, Index rows, Index stride, Index columns) {
   constexpr Index kRoom = 2048, kLongRow = 256;
-  if (stride == columns) return apply_in_place(f, first, rows * columns);
+  if (stride == columns) return apply(f, first, first, rows * columns);
   if (columns >= kLongRow) {
-    for (Index row = 0; row < rows; ++row) apply_in_place(f, first + row * stride, columns);
+    for (; rows > 0; --rows, first += stride) apply(f, first, first, columns);
     return;
   }
   alignas(64) float joined[kRoom];
@@ -169,7 +169,7 @@ void apply_to_rows(const Formula& f, float* first, Index rows, Index stride, Ind
     for (Index row = 0; row < count; ++row) {
       __builtin_memcpy(joined + row * columns, first + row * stride, 4 * columns);
     }
-    apply_in_place(f, joined, count * columns);
+    apply(f, joined, joined, count * columns);
     for (Index row = 0; row < count; ++row) {
       __builtin_memcpy(first + row * stride, joined + row * columns, 4 * columns);
     }

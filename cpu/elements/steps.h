@@ -21,7 +21,7 @@ bool has_wholes(const Formula&);
 Step formula_step(const Request&, const Formula&, const Sizes& shape, const Sizes& result_strides,
                   const std::vector<Place>& operands, std::vector<Sizes> strides);
 
-// Whether ElementKernels::apply_in_place takes it.
+// Whether ElementKernels::apply takes it.
 bool maps_floats(const Formula&);
 
 // The types that indices may have, by NumPy's names. The steps below take a position in this list.

@@ -13,7 +13,7 @@ constinit const ElementKernels OCTAVO_ELEMENTS = {
     .formula = run_formula,
     .blend = blend,
     .widen = widen_extremes,
-    .apply_in_place = apply_in_place,
+    .apply = apply,
     .apply_to_rows = apply_to_rows,
 };
 

@@ -79,6 +79,32 @@ void subtract_weight_zeros(const Multiplication& m, Index depth, const int32_t* 
   }
 }
 
+// Has the multiplier make as many of a block's first rows as it can on its own, and says how many.
+inline Index finish_in_registers(const ConvArguments& a, const Operands& operands,
+                                 Multiplication& m, const Block& block) {
+  const Multiplier& by = *a.multiplier;
+  const Epilogue& e = a.epilogue;
+  if (by.multiply_and_finish && e.tame) {
+    const Block placed = in_result(e, block);
+    const uint8_t* residual = static_cast<const uint8_t*>(operands.second);
+    return by.multiply_and_finish(
+        m, {operands.table, e.table_channels, block.channel, block.columns,
+            e.residual ? residual + block.first : nullptr,
+            static_cast<uint8_t*>(operands.y) + placed.first, block.row_stride, placed.row_stride});
+  }
+  if (by.multiply_ranged && e.ranges == Ranges::kOfRows && block.columns == kPanelWidth &&
+      !activates(e, operands)) {
+    const auto row = [&](Row which) {
+      return table_row<float>(operands.table, e.table_channels, which) + block.channel;
+    };
+    const float* residual = static_cast<const float*>(operands.second);
+    return by.multiply_ranged(m, {ranges_of(operands, block), row(Row::kMultiplier),
+                                  row(Row::kBias), e.residual ? residual + block.first : nullptr,
+                                  static_cast<float*>(operands.y) + block.first, block.row_stride});
+  }
+  return 0;
+}
+
 template <class Gathered, class Input, class Sum>
 void convolve(const ConvArguments& a, const Operands& operands, Index job, Worker& worker) {
   const Geometry& g = a.geometry;
@@ -114,17 +140,12 @@ void convolve(const ConvArguments& a, const Operands& operands, Index job, Worke
     m.ahead = m.panel + kPanelWidth * bytes;
     m.start = offsets + channel;  // a float layer's are 0
 
-    Index done = 0;
-    if (by.multiply_and_finish && a.epilogue.tame && !a.weight_zeros) {
-      const Index at = first * outputs + channel, pitch = outputs + a.epilogue.gap;
-      uint8_t* result = static_cast<uint8_t*>(operands.y) + first * pitch + channel;
-      const uint8_t* residual = static_cast<const uint8_t*>(operands.second);
-      m.rows = rows;
-      m.row_count = count;
-      done = by.multiply_and_finish(
-          m, {operands.table, outputs, channel, width,
-              a.epilogue.residual ? residual + at : nullptr, result, outputs, pitch});
-    }
+    m.rows = rows;
+    m.row_count = count;
+    Index done = a.weight_zeros ? 0
+                                : finish_in_registers(
+                                      a, operands, m,
+                                      {first * outputs + channel, count, width, outputs, channel});
     for (; done < count; done += m.row_count) {
       m.rows = rows + done * m.row_stride;
       m.row_count = next_chunk(by, count - done);

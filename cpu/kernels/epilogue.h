@@ -195,6 +195,15 @@ template <bool kMayBeTame, class Source>
   }
 }
 
+OCTAVO_INLINE bool activates(const Epilogue& e, const Operands& operands) {
+  return e.slope || operands.table->low > -__builtin_inff() ||
+         operands.table->high < __builtin_inff();
+}
+
+OCTAVO_INLINE const Range* ranges_of(const Operands& operands, const Block& block) {
+  return static_cast<const Range*>(operands.extra[0]) + block.first / block.row_stride;
+}
+
 // Equation 14, for a strip of kWidth vectors. The table is that of a scale and a zero point of 1,
 // so the sums lack `zero - 1` offsets.
 template <int kWidth>
@@ -212,9 +221,8 @@ OCTAVO_INLINE void finish_ranged(const Epilogue e, const Operands& operands, con
     slope[v] = coefficients(e, operands, Row::kSlope, block, at);
   }
   const float low = operands.table->low, high = operands.table->high;
-  const bool activates = e.slope || low > -__builtin_inff() || high < __builtin_inff();
-  const Range* range =
-      static_cast<const Range*>(operands.extra[0]) + block.first / block.row_stride;
+  const bool activated = activates(e, operands);
+  const Range* range = ranges_of(operands, block);
   const float* const residual = static_cast<const float*>(operands.second);
   float* const result = static_cast<float*>(operands.y);
   sums += column / kLanes;
@@ -226,7 +234,7 @@ OCTAVO_INLINE void finish_ranged(const Epilogue e, const Operands& operands, con
       const Index at = block.first + row * block.row_stride + column + v * kLanes;
       F32 y = fma(to_float(sums[v] + lacking * offset[v]), scale * multiplier[v], bias[v]);
       if (e.residual) y += load_words<F32>(residual + at, count);
-      if (activates) y = clamp(y < 0 ? y * slope[v] : y, splat<F32>(low), splat<F32>(high));
+      if (activated) y = clamp(y < 0 ? y * slope[v] : y, splat<F32>(low), splat<F32>(high));
       store_words(result + at, y, count);
     }
   }

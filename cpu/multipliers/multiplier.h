@@ -52,6 +52,15 @@ struct Destination {
   Index residual_stride, result_stride;
 };
 
+// Where a whole panel's rows go as float32, by equation 14. The start is for a zero point of 1.
+struct RangedDestination {
+  const Range* ranges;
+  const float *multipliers, *biases;
+  const float* residual;  // null if there is none
+  float* result;
+  Index stride;
+};
+
 struct Multiplier {
   Product product;
   void (*multiply)(Multiplication&);
@@ -62,6 +71,7 @@ struct Multiplier {
   Index fewest_rows = 1;    // with fewer, it is no faster than the tier's quads
   // If there is one, it multiplies and requantizes the first rows in one go, and says how many.
   Index (*multiply_and_finish)(Multiplication&, const Destination&) = nullptr;
+  Index (*multiply_ranged)(Multiplication&, const RangedDestination&) = nullptr;  // likewise
   // If there is one, it runs the depthwise layers that have weights in quads.
   Kernel<WindowArguments> depthwise = nullptr;
 };

@@ -67,14 +67,13 @@ OCTAVO_INLINE void step_tile(const std::byte* rows, Index stride, const std::byt
 }
 
 template <Product kProduct, class Sum, int kRows, int kVectors>
-OCTAVO_INLINE void sum_tile(const Multiplication& m, const std::byte* rows,
-                            Sum (&sum)[kRows][kVectors], const std::byte*& ahead) {
+OCTAVO_INLINE void add_steps(const Multiplication& m, const std::byte* rows,
+                             Sum (&sum)[kRows][kVectors], const std::byte*& ahead) {
   // Transformed weights are large, and often meet so few rows that a line a step would fall behind.
   constexpr Index kLinesAhead = kProduct == Product::kWinograd && kVectors * kLanes > 16 ? 2 : 1;
   const Index stride = m.row_stride, ahead_step = min(m.ahead_step, 64 * kLinesAhead);
   const std::byte* panel = m.panel;
   const std::byte* const end = rows + 4 * m.steps;
-  start_tile(m, sum);
   do {
     for (Index line = 0; line < kLinesAhead; ++line) __builtin_prefetch(ahead + 64 * line, 0, 2);
     ahead += ahead_step;
@@ -96,20 +95,24 @@ template <int kRows, int kVectors>  // chains.h
 OCTAVO_INLINE void chained_tile(const Multiplication&, const std::byte* rows, I32* sums,
                                 const std::byte*& ahead);
 
+// A tile of one or two rows is bound by its loads: 4 + 3 is faster than 6 + 1.
+constexpr bool takes_tile(Index rows, Index left) {
+  return left == rows || left > (rows > 4 ? 8 : rows);
+}
+
 // Tiles of kRows while they fit, then smaller ones.
 template <Product kProduct, int kVectors, int kRows = kTileRows>
 [[gnu::noinline]] void multiply_rows(Multiplication& m, Index row = 0) {
   const std::byte* ahead = m.ahead;
-  for (; row + kRows <= m.row_count; row += kRows) {
-    // A tile of one or two rows is bound by its loads: 4 + 3 is faster than 6 + 1.
-    if (kRows > 4 && m.row_count - row > kRows && m.row_count - row <= 8) break;
+  for (; takes_tile(kRows, m.row_count - row); row += kRows) {
     const std::byte* rows = m.rows + row * m.row_stride;
     I32* sums = static_cast<I32*>(m.sums) + row * kPanelVectors;
     if constexpr (kProduct == Product::kChain) {
       chained_tile<kRows, kVectors>(m, rows, sums, ahead);
     } else {
       std::conditional_t<kProduct == Product::kFloat, F32, I32> sum[kRows][kVectors];
-      sum_tile<kProduct>(m, rows, sum, ahead);
+      start_tile(m, sum);
+      add_steps<kProduct>(m, rows, sum, ahead);
       store_tile(sum, sums);
     }
   }

@@ -2,6 +2,7 @@
 #include OCTAVO_LANES
 //
 #include "depthwise.h"
+#include "ranged.h"
 #include "tiles.h"
 #if OCTAVO_VECTOR_BYTES == 64
 #include "finishing.h"
@@ -19,6 +20,7 @@ constinit const Multipliers OCTAVO_MULTIPLIERS = {
 #if OCTAVO_VECTOR_BYTES == 64
              .multiply_and_finish = multiply_and_finish,
 #endif
+             .multiply_ranged = multiply_ranged,
              .depthwise = depthwise},
             tiled<Product::kWinograd>(1.5)},
 };
