@@ -252,6 +252,26 @@ def test_look_alikes_stay(spelling, tmp_path):
     assert [len(nodes(model, kind)) for kind in ("attention", "matmul", "softmax")] == [0, 2, 1]
 
 
+@pytest.mark.parametrize(("keys", "is_attention"), [("read", 1), ("computed", 0), ("inferred", 0)])
+def test_with_free_sizes_a_softmax_between_reshapes_must_keep_its_keys(
+    keys, is_attention, tmp_path
+):
+    n = Block()
+    scores = n.MatMul(n.merged(n.q), n.merged(n.kt))
+    batch, length = n.size("mask", 0), n.size("mask", 1)
+    heads, last = {
+        "read": ([HEADS], length),
+        "computed": ([1], n.Mul(length, [HEADS])),
+        "inferred": ([1], [-1]),
+    }[keys]
+    weights = n.Softmax(n.Reshape(scores, n.Concat(batch, heads, length, last, axis=0)))
+    weights = n.Reshape(weights, n.Concat([-1], length, length, axis=0))
+    path = n.save(tmp_path, n.MatMul(weights, n.merged(n.v)))
+    model = fused(path)
+    assert len(nodes(model, "attention")) == is_attention
+    assert decibels(model.bind(octavo.cpu()).run(feed())[0], oracle(path, feed())[0]) > 35
+
+
 def test_skip_sees_every_layer_that_would_go(tmp_path):
     net = Block()
     path = net.save(tmp_path, additive(net))

@@ -28,7 +28,7 @@ from octavo.graph.ops.softmax import Softmax
 from octavo.graph.ops.terms import Term
 from octavo.graph.ops.views import Reshape, ShapeOf
 from octavo.passes.folding import FoldingBuilder
-from octavo.passes.sizes import known_size, same_axis
+from octavo.passes.sizes import ends_in_a_size, known_size, same_axis
 
 _DIVIDE = Binary("divide")
 _HIDES = -1e4  # the mildest score with which models hide a key
@@ -275,8 +275,16 @@ class _Finder:
                 masks.add(mask)
             reshapes += [step.node] * isinstance(step.node.op, Reshape)
             biased |= bool(step.addend or step.shown or reshapes)
-            past_softmax |= isinstance(step.node.op, Softmax)
+            if isinstance(step.node.op, Softmax):
+                if len(reshapes) % 2 and not self._may_keep_keys(reshapes[-1]):
+                    return False
+                past_softmax = True
         return len(reshapes) % 2 == 0 and all(map(self._regroup, reshapes[::2], reshapes[1::2]))
+
+    def _may_keep_keys(self, reshape: Node) -> bool:
+        """A last size that is computed, or left to be inferred, may span several heads' keys."""
+        is_known = known_size(self._producers, reshape.output, -1) is not None
+        return is_known or ends_in_a_size(self._producers, reshape.reads[1])
 
     def _regroup(self, there: Node, back: Node) -> bool:
         """Whether two reshapes, for all that is known, part the stack's axes and merge them again.

@@ -4,11 +4,12 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from octavo.graph import Array, Node, Value
+from octavo.graph import Array, Node, Value, View
 from octavo.graph.op import normalize_axes
 from octavo.graph.ops.conv_transpose import ConvTranspose
 from octavo.graph.ops.elementwise import Cast, Unary
 from octavo.graph.ops.function import ELEMENTWISE, Function
+from octavo.graph.ops.indexing import Gather
 from octavo.graph.ops.linear import Linear
 from octavo.graph.ops.movement import Concat, Slice, Transpose
 from octavo.graph.ops.normalization import Normalize
@@ -107,6 +108,16 @@ def _moved_size(
         bounds: list[Any] = [value and value.array for value in node.inputs[1:]]
         return len(range(whole)[op.index(rank, *bounds)[axis]])
     return None
+
+
+def ends_in_a_size(producers: Producers, sizes: Value) -> bool:
+    """Whether the last of these numbers is a tensor's size as it was read, with no arithmetic."""
+    node = producers.get(sizes)
+    if node is None or isinstance(node.op, ShapeOf):
+        return node is not None
+    if isinstance(node.op, Concat):
+        return ends_in_a_size(producers, node.reads[-1])
+    return isinstance(node.op, View | Slice | Gather | Cast) and ends_in_a_size(producers, node.x)
 
 
 def varying_axis(producers: Producers, x: Value, constant: Array) -> int | None:

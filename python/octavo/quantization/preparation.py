@@ -1,22 +1,24 @@
 """The float graph in the form that the quantizer and `compare` work on."""
 
 import functools
+from collections.abc import Callable
 
 import numpy as np
 
-from octavo.graph import Graph
+from octavo.graph import Graph, Node
 from octavo.graph.ops.function import Function
 from octavo.passes.attention import with_int8_attention
 from octavo.passes.functions import apply, with_functions
 from octavo.passes.upsampling import without_transposed_convs
+from octavo.quantization.sequences import with_sequence_convs
 
 _PROBED = 32.0  # functions are judged between this and its negative
 _FINE, _COARSE = 2.0**-7, 2.0**-2
 
 
-def prepared(graph: Graph) -> Graph:
+def prepared(graph: Graph, stays_conv: Callable[[Node], bool] = lambda _: False) -> Graph:
     """Each layer is a conv or dense, and each function of one tensor that suits a table a node."""
-    graph = without_transposed_convs(graph)
+    graph = with_sequence_convs(without_transposed_convs(graph), stays_conv)
     suits_a_table = functools.cache(_suits_a_table)
     outside_attention = with_int8_attention(graph, lambda _: False).producers
     return with_functions(

@@ -33,7 +33,9 @@ class Settings(NamedTuple):
 
 class Quantizer:
     def __init__(self, graph: Graph, data: Any, excluded: set[str], settings: Settings) -> None:
-        self.graph = prepared(graph)
+        self.graph = prepared(
+            graph, lambda conv: settings.symmetric or not excluded.isdisjoint(conv.sources)
+        )
         self._calibrated: set[Value] = set()  # the results of the nodes that may have fixed ranges
         self._ranges: dict[Value, scales.Range] = {}
         self._reasons = dict.fromkeys(excluded, "it is excluded")

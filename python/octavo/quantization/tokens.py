@@ -12,7 +12,8 @@ from octavo.passes.sizes import same_axis
 def token_layers(graph: Graph) -> frozenset[Value]:
     """The results of the dense layers that feed attention, or follow it or a layer normalization.
 
-    A conv ends a run of tokens. In a model without attention, data with four axes is an image.
+    A conv ends a run of tokens, in either direction. In a model without attention, data with four
+    axes is an image.
     """
     graph = with_int8_attention(graph, lambda _: False)
     attention = [node for node in graph.nodes if isinstance(node.op, Attention)]
@@ -23,7 +24,8 @@ def token_layers(graph: Graph) -> frozenset[Value]:
             found.add(node.output)
     operands = {value for node in attention for value in node.reads[:3]}
     for node in reversed(graph.nodes):
-        if node.output in operands and not isinstance(node.op, Linear | ShapeOf):
+        reads_tokens = isinstance(node.op, Dense) and node.x.rank == 3
+        if node.output in operands and (reads_tokens or not isinstance(node.op, Linear | ShapeOf)):
             operands.update(node.reads)
     found |= operands
     return frozenset(n.output for n in graph.nodes if isinstance(n.op, Dense) and n.output in found)

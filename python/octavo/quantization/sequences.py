@@ -1,0 +1,127 @@
+"""Respells the 1-D convs that lead to attention, such as a speech encoder's, for int8.
+
+A sound's level changes by orders of magnitude within a sample, so each position needs a range of
+its own, as a token does. A dense layer over the conv's windows has that.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from octavo.graph import FLOAT32, INT64, Array, Graph, Node, Value, limits
+from octavo.graph.coefficients import is_float_form
+from octavo.graph.ops.attention import Attention
+from octavo.graph.ops.linear import Conv, Dense
+from octavo.graph.ops.movement import Concat, Pad, Slice, Transpose
+from octavo.graph.ops.scaled import IDENTITY
+from octavo.graph.ops.views import ShapeOf
+from octavo.passes.attention import with_int8_attention
+from octavo.passes.rewriter import Rewriter, rewrite
+
+_SWAP = Transpose((0, 2, 1))
+_MOST_TAPS = 16  # of a dense layer, whose input is copied once for each
+_LOUD_SHARE = 16  # one in so many of a longer filter's taps may be set apart
+_LEAST_GAIN = 2.0  # in the fineness of the other taps, for which that is done
+
+
+def with_sequence_convs(graph: Graph, skip: Callable[[Node], bool]) -> Graph:
+    leading = _leading_to_attention(graph)
+
+    def respelled(rewriter: Rewriter, node: Node) -> Value | None:
+        op = node.op
+        if not (isinstance(op, Conv) and node.output in leading and _is_plain(op, node)):
+            return None
+        if skip(node):
+            return None
+        if op.window.size[0] > _MOST_TAPS:
+            return _with_loud_taps_apart(rewriter, op, node)
+        return _over_windows(rewriter, op, node) if op.groups == 1 else None
+
+    return rewrite(graph, respelled) if leading else graph
+
+
+def _leading_to_attention(graph: Graph) -> set[Value]:
+    """The results of the convs from which some attention's operands are computed."""
+    fused = with_int8_attention(graph, lambda _: False)
+    needed: set[Value] = set()
+    for node in reversed(fused.nodes):
+        if isinstance(node.op, Attention):
+            needed.update(node.reads[:3])
+        elif node.output in needed and not isinstance(node.op, ShapeOf):
+            needed.update(node.reads)
+    return needed.intersection(node.output for node in graph.nodes if isinstance(node.op, Conv))
+
+
+def _is_plain(op: Conv, node: Node) -> bool:
+    residual = node.inputs[3]
+    return (
+        len(op.window.size) == 1
+        and op.window.fit == "floor"
+        and is_float_form(node)
+        and node.reads[1].is_constant
+        and (residual is None or residual.rank == 3)
+    )
+
+
+def _over_windows(rewriter: Rewriter, op: Conv, node: Node) -> Value:
+    """The sums keep their order: tap by tap, with the channel innermost."""
+
+    def integers(*numbers: int) -> Value:
+        return Value.constant(numbers, INT64)
+
+    window, (weights, bias, residual) = op.window, (node.reads[1], *node.inputs[2:])
+    x, time = rewriter.emit(_SWAP, node.x), integers(1)
+    if any(window.padding[0]):
+        x = rewriter.emit(Pad(), x, Value.constant(0, FLOAT32), integers(*window.padding[0]), time)
+    starts = [tap * window.dilations[0] for tap in range(window.size[0])]
+    stops = [start - starts[-1] or limits.MAX_ELEMENTS for start in starts]
+    taps = [
+        rewriter.emit(Slice(), x, integers(start), integers(stop), time, integers(*window.strides))
+        for start, stop in zip(starts, stops, strict=True)
+    ]
+    windows = rewriter.emit(Concat(2), *taps) if len(taps) > 1 else taps[0]
+    matrix = weights.array.swapaxes(1, 2).reshape(len(weights.array), -1)
+    y = rewriter.emit(
+        Dense(activation=op.activation),
+        windows,
+        Value.constant(matrix, name=weights.name),
+        bias,
+        residual and rewriter.emit(_SWAP, residual),
+    )
+    return rewriter.add(Node(_SWAP, (y,), node.output, node.sources))
+
+
+def _with_loud_taps_apart(rewriter: Rewriter, op: Conv, node: Node) -> Value | None:
+    """A long filter that peaks at a few taps, as a positional one does, becomes a sum of two.
+
+    The other taps then get a scale of their own, and are rounded far more finely.
+    """
+    weights, (dilation,), ((before, after),) = node.reads[1], op.window.dilations, op.window.padding
+    loud = _loud_taps(weights.array)
+    if loud is None:
+        return None
+    margins = before - loud.start * dilation, after - (op.window.size[0] - loud.stop) * dilation
+    if min(margins) < 0:
+        return None
+    quiet = weights.array.copy()
+    quiet[..., loud] = 0
+    window = replace(op.window, size=(loud.stop - loud.start,), padding=(margins,))
+    peak = rewriter.emit(
+        replace(op, window=window, activation=IDENTITY),
+        node.x,
+        Value.constant(weights.array[..., loud], name=weights.name),
+        None,
+        node.inputs[3],
+    )
+    return rewriter.emit(op, node.x, Value.constant(quiet, name=weights.name), node.inputs[2], peak)
+
+
+def _loud_taps(weights: Array) -> slice | None:
+    """The run of taps without which the filters' peaks are lowest, if that is worth a layer."""
+    peaks, taps = np.abs(weights).max(1), weights.shape[2]
+    count = taps // _LOUD_SHARE
+    runs = [slice(first, first + count) for first in range(taps - count + 1)]
+    others = [np.linalg.norm(np.delete(peaks, run, 1).max(1)) for run in runs]
+    best = int(np.argmin(others))
+    return runs[best] if _LEAST_GAIN * others[best] < np.linalg.norm(peaks.max(1)) else None
