@@ -132,6 +132,13 @@ struct Blocking {
   Index slices;
 };
 
+// How a conv comes by the rows that it multiplies.
+enum class Reading {
+  kGathered,  // patches are copied into the scratch
+  kPixels,    // a 1x1 layer's rows are its input
+  kTaps,      // patches are read where they lie, tap by tap
+};
+
 struct ConvArguments {
   Geometry geometry;
   Epilogue epilogue;
@@ -139,10 +146,10 @@ struct ConvArguments {
   Index groups, group_outputs, steps;
   const std::byte* weights;
   const int32_t* weight_zeros;  // null if they are all 0
-  bool in_place;                // the input's pixels are the rows to multiply, as they lie
-  Blocking blocking;            // over all positions of the batch
-  Index row_bytes;              // from one row to the next, in the input or as gathered
-  Index patches_at, sums_at;    // in the scratch, which starts with staged input
+  Reading reading;
+  Blocking blocking;          // over all positions of the batch
+  Index row_bytes;            // from one row to the next, in the input or as gathered
+  Index patches_at, sums_at;  // in the scratch, which starts with staged input
 };
 
 struct WinogradArguments {

@@ -36,7 +36,9 @@ Features detect_features() {
   has.avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
 #ifdef OCTAVO_EMULATED_INTRINSICS  // a test build, whose later tiers are made of AVX2
   has.avxvnni = has.avx512 = has.avx512vnni = has.amx = has.avx2;
+  has.zen = true;  // whose multiplier has every kind of tile
 #else
+  has.zen = __builtin_cpu_is("amd");
   has.avx512 = has.avx2 && __builtin_cpu_supports("avx512f") &&
                __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
                __builtin_cpu_supports("avx512vl");

@@ -10,8 +10,8 @@ namespace octavo {
 
 extern const Tier tier_portable, tier_avx2, tier_avx512, tier_neon;
 extern const Multipliers multipliers_portable, multipliers_avx2, multipliers_avx512,
-    multipliers_avxvnni, multipliers_avx512vnni, multipliers_amx, multipliers_neondot,
-    multipliers_i8mm;
+    multipliers_avxvnni, multipliers_avx512vnni, multipliers_zen, multipliers_amx,
+    multipliers_neondot, multipliers_i8mm;
 extern const RecurrentKernels recurrent_avx512vnni;
 extern const LookupKernels lookups_vbmi;
 
@@ -40,8 +40,11 @@ std::vector<Tier> detect() {
   if (has.avxvnni) tiers.push_back(extended(tiers.back(), "avxvnni", multipliers_avxvnni));
 #endif
   if (has.avx512) tiers.push_back(extended(tier_avx512, "avx512", multipliers_avx512));
-  if (has.avx512vnni) tiers.push_back(extended(tiers.back(), "avx512vnni", multipliers_avx512vnni));
-  if (has.avx512vnni) tiers.back().recurrent = &recurrent_avx512vnni;
+  if (has.avx512vnni) {
+    tiers.push_back(
+        extended(tiers.back(), "avx512vnni", has.zen ? multipliers_zen : multipliers_avx512vnni));
+    tiers.back().recurrent = &recurrent_avx512vnni;
+  }
   if (has.vbmi) tiers.back().lookups = &lookups_vbmi;
 #ifndef OCTAVO_OLD_ASSEMBLER
   if (has.amx) tiers.push_back(extended(tiers.back(), "amx", multipliers_amx));

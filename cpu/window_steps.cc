@@ -54,6 +54,13 @@ bool is_crowded(const Request& request, Index rows, const Multiplier& by) {
   return request.threads > 2 && rows < 4 * by.tile_rows * request.threads;
 }
 
+// Each tap has a cost of its own, and gathered rows can be finished in registers.
+bool suits_taps(const Geometry& g, const PackedWeights& weights, const Multiplier& by) {
+  constexpr Index kFewestChannels = 64;
+  return by.multiply_taps && weights.zeros.empty() && is_pointwise(g.depth) && taps(g) > 1 &&
+         taps(g) <= kMostTaps && weights.inputs >= kFewestChannels && weights.inputs % 4 == 0;
+}
+
 void plan_direct(Step& step, const Request& request, Geometry g, const Epilogue& epilogue,
                  const std::shared_ptr<const PackedWeights>& weights) {
   const Tier& tier = *request.tier;
@@ -75,9 +82,12 @@ void plan_direct(Step& step, const Request& request, Geometry g, const Epilogue&
   a.steps = weights->steps;
   a.weights = weights->bytes.data();
   a.weight_zeros = weights->zeros.empty() ? nullptr : weights->zeros.data();
-  a.in_place = pointwise && by.product != Product::kWide && row_bytes == weights->inputs * element;
-
-  a.row_bytes = a.in_place ? g.channels * element : round_up(row_bytes, 32) + 4 * tier.lanes;
+  const bool whole_rows = by.product != Product::kWide && row_bytes == weights->inputs * element;
+  a.reading = pointwise && whole_rows       ? Reading::kPixels
+              : suits_taps(g, *weights, by) ? Reading::kTaps
+                                            : Reading::kGathered;
+  const bool gathers = a.reading == Reading::kGathered;
+  a.row_bytes = gathers ? round_up(row_bytes, 32) + 4 * tier.lanes : g.channels * element;
 
   // Weights that stay in L2 can be read again and again, so a block is kept small enough for L1.
   // Larger ones are read once for each block, which is then as large as L2 allows.
@@ -92,24 +102,31 @@ void plan_direct(Step& step, const Request& request, Geometry g, const Epilogue&
             .most_rows = max((resident ? kL1Budget : kL2Budget) / row_traffic, chunk_rows(by)),
             .fewest_rows = kFewestRows,
             .grain = is_crowded(request, count, by) ? by.fewest_rows : by.tile_rows,
-            .gather_row = row_bytes / (a.in_place ? 32.0 : 16.0),
+            .gather_row = (gathers ? row_bytes : weights->inputs * element / 2) / 16.0,
             .multiply_row = step.cycles / count / a.groups / panels,
             .fetch_panel = resident ? 0 : panel_bytes / kFetchedInACycle};
+  if (a.reading == Reading::kTaps) work.most_rows = resident ? 2 * chunk_rows(by) : kMostPatches;
   if (epilogue.tables.per_channel && count * panels >= kTransposedRows * request.threads) {
     work.most_rows = max(work.most_rows, 3 * kTransposedRows);  // whole tiles as well
     work.grain = kTransposedRows;
   }
-  if (const Index fitting = max(8 * kL2Budget / row_bytes, 1); !a.in_place) {
+  if (const Index fitting = max(8 * kL2Budget / row_bytes, 1); gathers) {
     work.most_rows = min(work.most_rows, fitting);
     if (fitting < work.grain) work.grain = 1;
   }
   a.blocking = blocking(work, request.threads, steps::parts(request, step.cycles));
 
-  if (!a.in_place) {
+  Index waiting_rows = chunk_rows(by) + by.tile_rows;
+  if (gathers) {
     reserve(step, staged_elements(g, 1, min(a.blocking.rows, g.width.positions)) * element);
     a.patches_at = reserve(step, product({min(a.blocking.rows, count), a.row_bytes}));
+  } else if (a.reading == Reading::kTaps) {
+    require(a.blocking.rows <= kMostPatches, "a block has too many patches");
+    reserve(step, taps(g) * sizeof(Index) + weights->inputs);
+    a.patches_at = reserve(step, a.blocking.rows * sizeof(Patch));
+    waiting_rows = a.blocking.rows;
   }
-  a.sums_at = reserve(step, (chunk_rows(by) + by.tile_rows) * tier.panel_width * 4);
+  a.sums_at = reserve(step, waiting_rows * tier.panel_width * 4);
   step.jobs = a.blocking.row_blocks * a.groups * a.blocking.slices;
   steps::bind(step, tier.conv, a, weights);
 }

@@ -110,6 +110,33 @@ def extreme_cases(op, x, shape):
         yield b.case(f"sums over {scale} with zero point {zero_point}, {x}", y)
 
 
+def wide_conv_cases():
+    """Channels enough for full panels and for reading patches in place, most as after a ReLU."""
+    same = Window((3, 3), padding=((1, 1), (1, 1)))
+    fixed = [
+        (same, (7, 7)),
+        (same, (17, 15)),
+        (Window((3, 3), (2, 2), padding=same.padding), (14, 14)),
+        (Window((8, 8), padding=((7, 9), (3, 4))), (2, 3)),
+        *((Window((1, 1)), (1, rows)) for rows in (5, 11, 49)),
+    ]
+    for seed in range(28):
+        b = CaseBuilder(seed)
+        shape, extent = fixed[seed // 3] if seed < 21 else window(b, pick(b, (1, 2, 2)))
+        groups, after_relu = pick(b, (1, 1, 2)), seed % 3 > 0
+        op = Conv(shape, groups, activation=RELU if after_relu else Activation(-0.83, 1.27))
+        inputs, outputs = pick(b, (64, 68)), groups * pick(b, (64, 64, 81, 110))
+        bytes_ = b.random.integers(0, 256, (pick(b, (1, 2)), groups * inputs, *extent), UINT8)
+        x = b.typed(bytes_, b.quantization(0.02, 0 if after_relu else None))
+        weights = b.weights(op, (outputs, inputs, *shape.size))
+        result = op.products_shape(bytes_.shape, weights.array.shape)
+        residual = b.activations(result) if seed % 2 else None
+        scale = b.quantization(0.03, 0 if after_relu else None)
+        yield b.case(
+            f"wide {seed}: {op}", b.emit(op, x, weights, None, residual, quantization=scale)
+        )
+
+
 def conv_cases(quantized):
     same = Window((3, 3), padding=((1, 1), (1, 1)))
     for seed, b in builders(150, quantized):
@@ -138,6 +165,7 @@ def conv_cases(quantized):
         x = (1, groups * pick(b, (1, 2, 4, 5)), *extent)
         yield conv_case(b, seed, shape, x, groups * pick(b, (2, 3, 4)), groups)
     if quantized:
+        yield from wide_conv_cases()
         yield from extreme_cases(Conv(same), (1, 48, 6, 7), (17, 48, 3, 3))
         yield from extreme_cases(Conv(same, 19), (1, 19, 4, 9), (19, 1, 3, 3))
 
@@ -148,6 +176,13 @@ def dense_cases(quantized):
         rows = rows if seed < 70 else (16 + 2 * (seed - 70),)  # enough for AMX's tiles
         depth, outputs = pick(b, (*EDGES, 300)), EDGES[seed % len(EDGES)]
         yield linear_case(b, seed, Dense, (*rows, depth), (outputs, depth))
+    for seed, b in builders(12, quantized):  # whole panels, in tiles of each height
+        op = Dense(activation=IDENTITY)
+        weights = b.weights(op, (130, 520 if seed % 4 > 1 else 24))
+        yield b.case(
+            f"wide {seed}",
+            b.linear(op, (seed + 4, weights.array.shape[1]), weights, residual=seed % 2),
+        )
     if quantized:
         yield from extreme_cases(Dense(), (7, 64), (17, 64))
         yield from extreme_cases(Dense(), (1, 20_000), (3, 20_000))

@@ -1,11 +1,13 @@
 // Direct convolution, and dense layers as its 1x1 case.
 //
 // A job gathers the patches of a block of positions into rows that stay in cache, and multiplies
-// them by its panels. A 1x1 layer's rows are the input itself.
+// them by its panels. A 1x1 layer's rows are the input itself, and some multipliers read the
+// patches of a layer with many channels in place too.
 #pragma once
 
 #include "../multipliers/multiplier.h"
 #include "epilogue.h"
+#include "patches.h"
 #include "staging.h"
 
 namespace octavo {
@@ -120,11 +122,14 @@ void convolve(const ConvArguments& a, const Operands& operands, Index job, Worke
   m.row_stride = a.row_bytes;
   m.sums = worker.scratch + a.sums_at;
   m.ahead_step = prefetch_step(by, kPanelWidth, count);
-  if (a.in_place) {
-    const Input* pixels = static_cast<const Input*>(operands.x) + first * g.channels;
-    rows = reinterpret_cast<const std::byte*>(pixels + group * channels);
-  } else if (worker.staged != block) {
-    gather<Gathered, Input>(a, operands, group, first, count, worker.scratch);
+  if (a.reading != Reading::kGathered) {
+    const Index pixel = a.reading == Reading::kPixels ? first * g.channels : 0;
+    rows = static_cast<const std::byte*>(operands.x) + (pixel + group * channels) * sizeof(Input);
+  }
+  if (a.reading != Reading::kPixels && worker.staged != block) {
+    a.reading == Reading::kTaps
+        ? list_patches(a, operands, first, count, worker.scratch)
+        : gather<Gathered, Input>(a, operands, group, first, count, worker.scratch);
     worker.staged = block;
   }
 
@@ -142,10 +147,13 @@ void convolve(const ConvArguments& a, const Operands& operands, Index job, Worke
 
     m.rows = rows;
     m.row_count = count;
-    Index done = a.weight_zeros ? 0
-                                : finish_in_registers(
-                                      a, operands, m,
-                                      {first * outputs + channel, count, width, outputs, channel});
+    const Block whole{first * outputs + channel, count, width, outputs, channel};
+    if (a.reading == Reading::kTaps) {
+      by.multiply_taps(m, taps_in(a, worker.scratch));
+      finish_sums(a.epilogue, operands, whole, static_cast<const Sum*>(m.sums), kPanelVectors);
+      continue;
+    }
+    Index done = a.weight_zeros ? 0 : finish_in_registers(a, operands, m, whole);
     for (; done < count; done += m.row_count) {
       m.rows = rows + done * m.row_stride;
       m.row_count = next_chunk(by, count - done);

@@ -50,6 +50,14 @@ OCTAVO_INLINE I32 widen32(const uint8_t* from) {
   return as<I32>(_mm512_cvtepu8_epi32(load<__m128i>(from)));
 }
 
+// 2^23 + each byte, in one shuffle. A lane of the pattern is 2^23 with an index as its low byte.
+OCTAVO_INLINE F32 raised(const uint8_t* from, Index count = kLanes) {
+  const I32 pattern = I32{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15} | 0x4b000000;
+  const __m512i bytes = _mm512_broadcast_i32x4(
+      count == kLanes ? load<__m128i>(from) : _mm512_castsi512_si128(raw(load_part(from, count))));
+  return as<F32>(_mm512_mask_shuffle_epi8(raw(pattern), 0x1111111111111111, bytes, raw(pattern)));
+}
+
 OCTAVO_INLINE I16 widen16(const uint8_t* from) {
   return as<I16>(_mm512_cvtepu8_epi16(load<__m256i>(from)));
 }

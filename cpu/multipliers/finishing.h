@@ -1,125 +1,60 @@
-// Tiles of quads that are requantized while they are still in registers. After a shallow product,
-// a trip through L1 costs as much as the epilogue itself.
-//
-// Converting and packing use other units than the products do, but a processor looks only a few
-// dozen instructions ahead. So these tiles have half the usual sums, and each is finished
-// between the steps of the next. That takes 32 registers.
-//
-//     multipliers    | tile 0          | tile 1          | tile 2          |
-//     the others                           | row 0 | 1 | 2 |   | row 0 | 1 | 2 |   ...
+// Whole tiles of quads that are requantized straight from their registers, in as few instructions
+// as can be: Intel's cores convert and pack on the two ports that also multiply.
 #pragma once
 
-#include "../kernels/epilogue.h"
 #include "requantizer.h"
 #include "tiles.h"
 
 namespace octavo {
 namespace {
 
-// Half a tile reads the weights twice as often, which only L1 keeps up with.
-constexpr Index kDeepestFinished = 128;  // steps
-
-// Writes a panel's rows from the top down, as many at a time as make one vector of bytes.
-template <int kVectors, bool kResidual>
-class RowWriter {
- public:
-  static constexpr int kWidth = kVectors == 3 ? 4 : kVectors, kTogether = 4 / kWidth;
-
-  // A full panel has no ragged end.
-  OCTAVO_INLINE explicit RowWriter(const Destination& to)
-      : to_(to),
-        channels_(kVectors == kPanelVectors && kVectors > 2 ? kPanelWidth : to.channels),
-        requantizer_(to.table, to.table_channels, [&](const int32_t* values, int v) OCTAVO_FLAT {
-          return load<I32>(values + to.channel + v * kLanes);
-        }) {}
-
-  // `sum_at(row, vector)` gives float32(acc).
-  OCTAVO_INLINE void write(auto sum_at) {
-    constexpr Index kRowsAhead = 2 * kTileRows * (kVectors == 1 ? 2 : 1);
-    const bool ragged = channels_ < kVectors * kLanes;
-    I32 rounded[4] = {};
-    OCTAVO_UNROLL
-    for (int r = 0; r < kTogether; ++r) {
-      OCTAVO_UNROLL
-      for (int v = 0; v < kVectors; ++v) {
-        F32 y = requantizer_.scaled(sum_at(r, v), v);
-        if constexpr (kResidual) {
-          const Index count = ragged && v + 1 == kVectors ? channels_ - v * kLanes : kLanes;
-          y = requantizer_.plus_residual(y, load_integers(to_.residual + v * kLanes, count));
-        }
-        rounded[r * kWidth + v] = round_to_int(y);
-      }
-      if constexpr (kResidual) {
-        __builtin_prefetch(to_.residual + kRowsAhead * to_.residual_stride);
-        to_.residual += to_.residual_stride;
-      }
-    }
-    const U8 bytes = ordered(requantizer_.bytes(rounded));
-    OCTAVO_UNROLL
-    for (int r = 0; r < kTogether; ++r, to_.result += to_.result_stride) {
-      const uint8_t* from = reinterpret_cast<const uint8_t*>(&bytes) + r * kWidth * kLanes;
-      if (ragged) {
-        copy_few<kWidth * kLanes / 2>(to_.result, from, channels_ & (kWidth * kLanes - 1));
-      } else {
-        __builtin_memcpy(to_.result, from, kVectors * kLanes);
-      }
-      __builtin_prefetch(to_.result + kRowsAhead * to_.result_stride, 1);
-    }
-  }
-
- private:
-  Destination to_;
-  Index channels_;
-  Requantizer requantizer_;
-};
-
-// Returns the number of rows that it has finished.
-template <int kVectors, bool kResidual>
-[[gnu::noinline]] Index finish_tiles(Multiplication& m, const Destination& to) {
-  using Writer = RowWriter<kVectors, kResidual>;
-  constexpr int kRows = 12 / kVectors, kParts = kRows / Writer::kTogether;
-  Writer writer(to);
-  const Index stride = m.row_stride, steps = m.steps, rest = m.row_count % kRows;
-  // A tile of one row, left to the caller, would be bound by its loads.
-  const Index end = max(m.row_count - rest - (kVectors == 4 && rest == 1 ? kRows : 0), 0);
-  const Index ahead_step = min(m.ahead_step * kRows / kTileRows, 64);
+// Returns the number of rows that it has finished. The requantizer stays in memory, and the ending
+// has no branch, or gcc would spill the sums.
+template <bool kResidual, bool kOnlySaturates, int kRows = kTileRows>
+[[gnu::noinline]] Index finish_whole_tiles(Multiplication& m, const Destination& to,
+                                           const Requantizer& requantizer, Index first = 0) {
+  constexpr Index kRowsAhead = 2 * kTileRows;
   const std::byte* ahead = m.ahead;
-  F32 waiting[kRows][kVectors] = {};
-  const auto write_part = [&](int part) OCTAVO_FLAT {
-    writer.write([&](int r, int v)
-                     OCTAVO_FLAT { return waiting[part * Writer::kTogether + r][v]; });
-  };
-  for (Index first = 0; first < end; first += kRows) {
-    const std::byte *rows = m.rows + first * stride, *panel = m.panel;
-    I32 sum[kRows][kVectors];
+  const uint8_t* residual = kResidual ? to.residual + first * to.residual_stride : nullptr;
+  uint8_t* result = to.result + first * to.result_stride;
+  for (; takes_tile(kRows, m.row_count - first); first += kRows) {
+    I32 sum[kRows][kPanelVectors];
     start_tile(m, sum);
+    add_steps<Product::kQuad>(m, m.rows + first * m.row_stride, sum, ahead);
+    const Index residual_stride = to.residual_stride, result_stride = to.result_stride;
     OCTAVO_UNROLL
-    for (int part = 0; part < kParts; ++part) {
-      for (Index left = (steps + part) / kParts; left > 0; --left) {
-        __builtin_prefetch(ahead, 0, 2);
-        step_tile<Product::kQuad>(rows, stride, panel, sum);
-        rows += 4, panel += kVectors * kVectorBytes, ahead += ahead_step;
+    for (int r = 0; r < kRows; ++r, result += result_stride) {
+      I32 rounded[kPanelVectors];
+      OCTAVO_UNROLL
+      for (int v = 0; v < kPanelVectors; ++v) {
+        F32 y = requantizer.scaled(to_float(in_order(sum[r][v])), v);
+        if constexpr (kResidual) y = requantizer.plus_residual(y, raised(residual + v * kLanes));
+        rounded[v] = round_to_int(y);
       }
-      if (first > 0) write_part(part);
-    }
-    OCTAVO_UNROLL
-    for (int i = 0; i < kRows * kVectors; ++i) {
-      waiting[i / kVectors][i % kVectors] = to_float(sum[i / kVectors][i % kVectors]);
+      store(result,
+            ordered(kOnlySaturates ? narrow_unordered(rounded) : requantizer.clamped(rounded)));
+      __builtin_prefetch(result + kRowsAhead * result_stride, 1);
+      if constexpr (kResidual) {
+        __builtin_prefetch(residual + kRowsAhead * residual_stride);
+        residual += residual_stride;
+      }
     }
   }
-  OCTAVO_UNROLL
-  for (int part = 0; part < kParts && end > 0; ++part) write_part(part);
   m.ahead = ahead;
-  return end;
+  if constexpr (kRows == kTileRows) {
+    return finish_whole_tiles<kResidual, kOnlySaturates, kRows - 1>(m, to, requantizer, first);
+  }
+  return first;
 }
 
-template <int kVectors = kPanelVectors>
-Index multiply_and_finish(Multiplication& m, const Destination& to) {
-  if constexpr (kVectors > 1) {
-    if (m.vectors < kVectors) return multiply_and_finish<kVectors - 1>(m, to);
-  }
-  if ((kVectors == 4 && to.channels < kPanelWidth) || m.steps > kDeepestFinished) return 0;
-  return (to.residual ? finish_tiles<kVectors, true> : finish_tiles<kVectors, false>)(m, to);
+// For a full panel.
+Index finish_whole(Multiplication& m, const Destination& to) {
+  const Requantizer requantizer(to);
+  const auto finish = [&]<bool kResidual> {
+    return requantizer.only_saturates ? finish_whole_tiles<kResidual, true>(m, to, requantizer)
+                                      : finish_whole_tiles<kResidual, false>(m, to, requantizer);
+  };
+  return to.residual ? finish.template operator()<true>() : finish.template operator()<false>();
 }
 
 }  // namespace

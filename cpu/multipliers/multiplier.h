@@ -61,6 +61,23 @@ struct RangedDestination {
   Index stride;
 };
 
+// One position's patch, in an image that is not padded.
+struct Patch {
+  Index first;      // where tap 0 would lie, from Multiplication::rows
+  uint64_t inside;  // a bit for each tap that is not padding
+  Index row;        // of the sums
+};
+
+constexpr Index kMostTaps = 64, kMostPatches = 240;  // in a block
+
+// The rows of a multiplication as patches. Each tap is a whole number of steps.
+struct Taps {
+  const Patch* patches;
+  const Index* offsets;  // from tap 0
+  Index count;
+  const std::byte* padding;  // what a tap reads outside the image
+};
+
 struct Multiplier {
   Product product;
   void (*multiply)(Multiplication&);
@@ -72,6 +89,7 @@ struct Multiplier {
   // If there is one, it multiplies and requantizes the first rows in one go, and says how many.
   Index (*multiply_and_finish)(Multiplication&, const Destination&) = nullptr;
   Index (*multiply_ranged)(Multiplication&, const RangedDestination&) = nullptr;  // likewise
+  void (*multiply_taps)(Multiplication&, const Taps&) = nullptr;  // spares a conv its gathering
   // If there is one, it runs the depthwise layers that have weights in quads.
   Kernel<WindowArguments> depthwise = nullptr;
 };

@@ -8,8 +8,7 @@ namespace octavo {
 namespace {
 
 struct Requantizer {
-  F32 multipliers[4], biases[4], residual_multiplier;
-  I32 residual_zero;
+  F32 multipliers[4], biases[4], residual_multiplier, raised_zero;
   I16 zero;
   U8 low, high;
   bool only_saturates;  // as after a ReLU: the zero point is 0, and the clamp is the type's own
@@ -17,7 +16,7 @@ struct Requantizer {
   // `vector_of(values, v)` picks the channels of vector v from a row of the table.
   OCTAVO_INLINE Requantizer(const Coefficients* table, Index table_channels, auto vector_of)
       : residual_multiplier(splat<F32>(table->second_multiplier)),
-        residual_zero(splat<I32>(table->second_zero)),
+        raised_zero(splat<F32>(0x1p23f + table->second_zero)),
         zero(splat<I16>(static_cast<int16_t>(table->output_zero))) {
     OCTAVO_UNROLL
     for (int v = 0; v < 4; ++v) {
@@ -31,15 +30,25 @@ struct Requantizer {
     only_saturates = table->output_zero == 0 && bounds[0] == 0 && bounds[1] == 255;
   }
 
+  OCTAVO_INLINE explicit Requantizer(const Destination& to)
+      : Requantizer(to.table, to.table_channels, [&](const int32_t* values, int v) OCTAVO_FLAT {
+          return load<I32>(values + to.channel + v * kLanes);
+        }) {}
+
   OCTAVO_INLINE F32 scaled(F32 sum, int v) const { return fma(sum, multipliers[v], biases[v]); }
 
-  OCTAVO_INLINE F32 plus_residual(F32 y, I32 residual) const {
-    return fma(to_float(residual - residual_zero), residual_multiplier, y);
+  // The residual's bytes come raised by 2^23.
+  OCTAVO_INLINE F32 plus_residual(F32 y, F32 raised_residual) const {
+    return fma(raised_residual - raised_zero, residual_multiplier, y);
   }
 
   // In the order of `narrow_unordered`.
   OCTAVO_INLINE U8 bytes(const I32 (&rounded)[4]) const {
     if (__builtin_expect(only_saturates, true)) return narrow_unordered(rounded);
+    return clamped(rounded);
+  }
+
+  OCTAVO_INLINE U8 clamped(const I32 (&rounded)[4]) const {
     U8 bytes = narrow_unordered(rounded, zero);
     bytes = bytes < low ? low : bytes;
     return bytes > high ? high : bytes;

@@ -38,9 +38,13 @@ OCTAVO_INLINE void start_tile(const Multiplication& m, Sum (&sum)[kRows][kVector
   }
 }
 
+OCTAVO_INLINE auto strided(const std::byte* rows, Index stride) {
+  return [=](int r) OCTAVO_FLAT { return rows + r * stride; };
+}
+
+// `input_of(r)` says where row r has this step's 4 bytes.
 template <Product kProduct, class Sum, int kRows, int kVectors>
-OCTAVO_INLINE void step_tile(const std::byte* rows, Index stride, const std::byte* panel,
-                             Sum (&sum)[kRows][kVectors]) {
+OCTAVO_INLINE void step_tile(auto input_of, const std::byte* panel, Sum (&sum)[kRows][kVectors]) {
   I32 w[kVectors];
   OCTAVO_UNROLL
   for (int v = 0; v < kVectors; ++v) {
@@ -52,7 +56,7 @@ OCTAVO_INLINE void step_tile(const std::byte* rows, Index stride, const std::byt
   }
   OCTAVO_UNROLL
   for (int r = 0; r < kRows; ++r) {
-    const I32 x = broadcast(rows + r * stride);
+    const I32 x = broadcast(input_of(r));
     OCTAVO_UNROLL
     for (int v = 0; v < kVectors; ++v) {
       if constexpr (kProduct == Product::kFloat) {
@@ -77,7 +81,7 @@ OCTAVO_INLINE void add_steps(const Multiplication& m, const std::byte* rows,
   do {
     for (Index line = 0; line < kLinesAhead; ++line) __builtin_prefetch(ahead + 64 * line, 0, 2);
     ahead += ahead_step;
-    step_tile<kProduct>(rows, stride, panel, sum);
+    step_tile<kProduct>(strided(rows, stride), panel, sum);
     panel += kVectors * kLanes * channel_bytes(kProduct, 1);
     rows += 4;
   } while (rows != end);
@@ -95,12 +99,12 @@ template <int kRows, int kVectors>  // chains.h
 OCTAVO_INLINE void chained_tile(const Multiplication&, const std::byte* rows, I32* sums,
                                 const std::byte*& ahead);
 
-// A tile of one or two rows is bound by its loads: 4 + 3 is faster than 6 + 1.
+// Rows are cut into as few tiles as can be, and evenly, since a short tile is bound by its loads.
 constexpr bool takes_tile(Index rows, Index left) {
-  return left == rows || left > (rows > 4 ? 8 : rows);
+  return left > (rows - 1) * ceil_div(left, kTileRows);
 }
 
-// Tiles of kRows while they fit, then smaller ones.
+// Tiles of kRows, then shorter ones.
 template <Product kProduct, int kVectors, int kRows = kTileRows>
 [[gnu::noinline]] void multiply_rows(Multiplication& m, Index row = 0) {
   const std::byte* ahead = m.ahead;

@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 TIERS = {"avx2": "ymm", "avxvnni": "ymm", "avx512": "zmm", "avx512vnni": "zmm"}
+TILES = re.compile(r"(multiply_(rows|patches)<|finish_(tiles<4|\w+_tiles<))[^>]*>")
 MULTIPLY = re.compile(r"vpmadd|vpdp|vfmadd")
 
 
@@ -16,7 +17,7 @@ def tile_functions(path):
     """Each one's name, and its (address, instruction) pairs."""
     listing = subprocess.check_output(["objdump", "-dC", "--no-show-raw-insn", path], text=True)
     for function in listing.split("\n\n"):
-        if name := re.search(r"(multiply_rows<|finish_tiles<4)[^>]*>", function.partition("\n")[0]):
+        if name := TILES.search(function.partition("\n")[0]):
             lines = re.findall(r"^ *([0-9a-f]+):\t(.*)$", function, re.MULTILINE)
             yield name[0], [(int(address, 16), text) for address, text in lines]
 
