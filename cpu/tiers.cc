@@ -74,7 +74,7 @@ Index spin(const Tier& tier, Product product, Index rounds) {
   const Multiplier& by = multiplier(tier, product);
   const Index rows = chunk_rows(by), stride = row_bytes(product, kSteps);
   const AlignedBytes zeros(max(tier.panel_width * channel_bytes(product, kSteps), rows * stride));
-  const AlignedBytes sums(4 * rows * tier.panel_width);
+  const AlignedBytes sums(4 * rows * tier.panel_width * kWinogradSumSpacing);
   std::memset(zeros.data(), 0, zeros.size());
   Multiplication m{zeros.data(), rows,        stride,
                    zeros.data(), kSteps,      tier.panel_width / tier.lanes,

@@ -175,7 +175,7 @@ void plan_winograd(Step& step, const Request& request, const Geometry& g, const 
   const Index rows = a.blocking.rows, sum_bytes = 4 * tier.panel_width;
   reserve(step, staged_elements(a.tiles, 1, min(rows, a.tiles.width.positions)));
   a.transformed_at = reserve(step, points * winograd_point_bytes(a));
-  a.products_at = reserve(step, points * (rows | 1) * sum_bytes);
+  a.products_at = reserve(step, rows * kWinogradSumSpacing * sum_bytes);
   a.sums_at = reserve(step, rows * tile * tile * sum_bytes);
   step.jobs = a.blocking.row_blocks * a.blocking.slices;
   steps::bind(step, tier.winograd, a, weights);

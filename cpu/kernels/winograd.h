@@ -20,6 +20,13 @@
 namespace octavo {
 namespace {
 
+// Has gcc step a pointer, where it would work out all 36 addresses ahead and spill them.
+template <class T>
+OCTAVO_INLINE T* apart(T* pointer) {
+  asm("" : "+r"(pointer));
+  return pointer;
+}
+
 // B' d, in place.
 OCTAVO_INLINE void transform_input(I16 (&d)[4]) {
   const I16 d1 = d[1], d2 = d[2];
@@ -151,7 +158,7 @@ template <int kTile>
         I16 half[kSide][kSide], d[kSide];
         const uint8_t* from = patches.origin + column * patches.column_step + channel;
         OCTAVO_UNROLL
-        for (int j = 0; j < kSide; ++j, from += patches.width_tap) {
+        for (int j = 0; j < kSide; ++j, from = apart(from + patches.width_tap)) {
           OCTAVO_UNROLL
           for (int i = 0; i < kSide; ++i) d[i] = widen16(from + i * patches.height_tap);
           transform_input(d, height);
@@ -165,7 +172,7 @@ template <int kTile>
           for (int j = 0; j < kSide; ++j) d[j] = half[i][j];
           transform_input(d, width);
           OCTAVO_UNROLL
-          for (int j = 0; j < kSide; ++j, to += point_bytes) store(to, d[j]);
+          for (int j = 0; j < kSide; ++j, to = apart(to + point_bytes)) store(to, d[j]);
         }
       }
     }
@@ -175,9 +182,9 @@ template <int kTile>
 
 // From one tile's products[point][vector] to its sums[row][column][vector].
 template <int kTile>
-[[gnu::noinline]] void transform_outputs(const I32* products, Index point_stride, Index height,
-                                         Index width, Index vectors, const int32_t* offsets,
-                                         I32* sums, Index row_stride) {
+[[gnu::noinline]] void transform_outputs(const I32* products, Index height, Index width,
+                                         Index vectors, const int32_t* offsets, I32* sums,
+                                         Index row_stride) {
   constexpr int kSide = kTile + 2;
   for (Index v = 0; v < vectors; ++v) {
     const I32* from = products + v;
@@ -185,7 +192,7 @@ template <int kTile>
     OCTAVO_UNROLL
     for (int i = 0; i < kSide; ++i) {
       OCTAVO_UNROLL
-      for (int j = 0; j < kSide; ++j, from += point_stride) m[j] = *from;
+      for (int j = 0; j < kSide; ++j, from += kPanelVectors) m[j] = *from;
       transform_output<kTile>(m, half[i], width);
     }
     const I32 offset = load<I32>(offsets + v * kLanes);
@@ -217,7 +224,7 @@ void convolve_tiles(const WinogradArguments& a, const Operands& operands, Index 
 
   I32* const products = reinterpret_cast<I32*>(worker.scratch + a.products_at);
   I32* const sums = reinterpret_cast<I32*>(worker.scratch + a.sums_at);
-  const Index point_stride = (count | 1) * kPanelVectors;  // odd, to spread over the cache's sets
+  constexpr Index kSlotStride = kWinogradSumSpacing * kPanelVectors;
   const Index bytes = channel_bytes(Product::kWinograd, a.steps);
   const int32_t* offsets = table_row<int32_t>(operands.table, a.outputs, Row::kOffset);
   const I32 zeros[kPanelVectors] = {};
@@ -241,16 +248,16 @@ void convolve_tiles(const WinogradArguments& a, const Operands& operands, Index 
       m.ahead_step = prefetch_step(*a.multiplier, vectors * kLanes, m.row_count);
       m.panel = a.weights + channel * kPoints * bytes + point * point_bytes;
       m.ahead = m.panel + max(point_bytes, 4096);
-      m.sums = products + point * point_stride + slots.first * kPanelVectors;
+      m.sums = products + slots.first * kSlotStride + point * kPanelVectors;
       a.multiplier->multiply(m);
     }
     for (Index done = 0; done < count;) {
       const Box box = row_segment(a.tiles, first + done, count - done);
       const Index top = box.row * kTile, left = box.column * kTile;
       for (Index i = 0; i < box.columns; ++i) {
-        transform_outputs<kTile>(products + order.slot(done + i) * kPanelVectors, point_stride,
-                                 a.height - top, a.width - left - i * kTile, vectors,
-                                 offsets + channel, sums + i * kTile * kPanelVectors,
+        transform_outputs<kTile>(products + order.slot(done + i) * kSlotStride, a.height - top,
+                                 a.width - left - i * kTile, vectors, offsets + channel,
+                                 sums + i * kTile * kPanelVectors,
                                  box.columns * kTile * kPanelVectors);
       }
       const Index rows = min(kTile, a.height - top);

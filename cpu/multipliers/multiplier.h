@@ -113,6 +113,9 @@ static constexpr Index prefetch_step(const Multiplier& by, Index panel_width, In
 }
 
 constexpr Index kMostWinogradTiles = 32;  // in a block
+// A Winograd multiplier's rows of sums are this many panels apart, so that a tile's points lie
+// together. It is odd, to spread over the cache's sets.
+constexpr Index kWinogradSumSpacing = 37;
 
 // Depthwise quads take a vector of bytes at a time, or half of one. The last strip of a layer moves
 // back to end with the channels, so it may repeat some.

@@ -78,9 +78,14 @@ OCTAVO_INLINE void add_steps(const Multiplication& m, const std::byte* rows,
   const Index stride = m.row_stride, ahead_step = min(m.ahead_step, 64 * kLinesAhead);
   const std::byte* panel = m.panel;
   const std::byte* const end = rows + 4 * m.steps;
+  [[maybe_unused]] const std::byte* next_rows = rows + kRows * stride;
   do {
     for (Index line = 0; line < kLinesAhead; ++line) __builtin_prefetch(ahead + 64 * line, 0, 2);
     ahead += ahead_step;
+    if constexpr (kProduct == Product::kWinograd) {  // whose rows are read once, from L2
+      __builtin_prefetch(next_rows);
+      next_rows += 4 * kRows;
+    }
     step_tile<kProduct>(strided(rows, stride), panel, sum);
     panel += kVectors * kLanes * channel_bytes(kProduct, 1);
     rows += 4;
@@ -88,10 +93,11 @@ OCTAVO_INLINE void add_steps(const Multiplication& m, const std::byte* rows,
 }
 
 template <class Sum, int kRows, int kVectors>
-OCTAVO_INLINE void store_tile(const Sum (&sum)[kRows][kVectors], I32* sums) {
+OCTAVO_INLINE void store_tile(const Sum (&sum)[kRows][kVectors], I32* sums,
+                              Index stride = kPanelVectors) {
   OCTAVO_UNROLL
   for (int i = 0; i < kRows * kVectors; ++i) {
-    sums[i / kVectors * kPanelVectors + i % kVectors] = as<I32>(sum[i / kVectors][i % kVectors]);
+    sums[i / kVectors * stride + i % kVectors] = as<I32>(sum[i / kVectors][i % kVectors]);
   }
 }
 
@@ -107,17 +113,19 @@ constexpr bool takes_tile(Index rows, Index left) {
 // Tiles of kRows, then shorter ones.
 template <Product kProduct, int kVectors, int kRows = kTileRows>
 [[gnu::noinline]] void multiply_rows(Multiplication& m, Index row = 0) {
+  constexpr Index kSumStride =
+      (kProduct == Product::kWinograd ? kWinogradSumSpacing : 1) * kPanelVectors;
   const std::byte* ahead = m.ahead;
   for (; takes_tile(kRows, m.row_count - row); row += kRows) {
     const std::byte* rows = m.rows + row * m.row_stride;
-    I32* sums = static_cast<I32*>(m.sums) + row * kPanelVectors;
+    I32* sums = static_cast<I32*>(m.sums) + row * kSumStride;
     if constexpr (kProduct == Product::kChain) {
       chained_tile<kRows, kVectors>(m, rows, sums, ahead);
     } else {
       std::conditional_t<kProduct == Product::kFloat, F32, I32> sum[kRows][kVectors];
       start_tile(m, sum);
       add_steps<kProduct>(m, rows, sum, ahead);
-      store_tile(sum, sums);
+      store_tile(sum, sums, kSumStride);
     }
   }
   m.ahead = ahead;
