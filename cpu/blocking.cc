@@ -14,7 +14,7 @@ Index jobs(const Work& work, const Blocking& b) { return b.row_blocks * work.gro
 
 // When the last thread ends. Threads never run quite alike, so the others wait for part of a job.
 double cycles(const Work& work, const Blocking& b, Index threads) {
-  constexpr double kHandOver = 300, kWaitedFor = 0.5;
+  constexpr double kHandOver = 300, kWaitedFor = 0.25;
   const Index rounds = ceil_div(jobs(work, b), threads), rows = min(b.rows, work.rows);
   const double panel = std::hypot(rows * work.multiply_row, work.fetch_panel);
   const double job = ceil_div(work.panels, b.slices) * panel + kHandOver;

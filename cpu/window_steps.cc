@@ -46,8 +46,14 @@ Step window_step(const Request& request, const Geometry& g, Index outputs) {
 using steps::reserve;
 
 // With many threads, weights come from a shared cache or from memory at about this rate.
-constexpr double kFetchedInACycle = 10;
+constexpr double kFetchedInACycle = 5;
 constexpr Index kFewestRows = 4;
+
+// For one row and one panel.
+double row_cycles(const Multiplier& by, Index steps, Index outputs, const Tier& tier) {
+  const double quads = steps * step_depth(by.product) / 4.0;
+  return ceil_div(outputs, tier.lanes) * (quads * by.cycles + by.fixed_cycles);
+}
 
 // Whether each thread has so few rows that even shares matter more than whole tiles.
 bool is_crowded(const Request& request, Index rows, const Multiplier& by) {
@@ -103,7 +109,7 @@ void plan_direct(Step& step, const Request& request, Geometry g, const Epilogue&
             .fewest_rows = kFewestRows,
             .grain = is_crowded(request, count, by) ? by.fewest_rows : by.tile_rows,
             .gather_row = (gathers ? row_bytes : weights->inputs * element / 2) / 16.0,
-            .multiply_row = step.cycles / count / a.groups / panels,
+            .multiply_row = row_cycles(by, weights->steps, min(outputs, tier.panel_width), tier),
             .fetch_panel = resident ? 0 : panel_bytes / kFetchedInACycle};
   if (a.reading == Reading::kTaps) work.most_rows = resident ? 2 * chunk_rows(by) : kMostPatches;
   if (epilogue.tables.per_channel && count * panels >= kTransposedRows * request.threads) {
@@ -159,17 +165,18 @@ void plan_winograd(Step& step, const Request& request, const Geometry& g, const 
   step.cycles = 0.12 * count * points * a.steps * a.outputs;
   static_assert(kBlockTiles <= kMostWinogradTiles && kBlockTiles % kTileRows == 0);
   const Index panels = ceil_div(a.outputs, tier.panel_width);
-  const Work work{.rows = count,
-                  .panels = panels,
-                  .groups = 1,
-                  .most_rows = kBlockTiles,
-                  .fewest_rows = kFewestRows,
-                  .grain = count <= 2 * kBlockTiles || is_crowded(request, count, *a.multiplier)
-                               ? 1
-                               : kTileRows,
-                  .gather_row = 2.0 * points * g.channels / tier.lanes,
-                  .multiply_row = step.cycles / count / panels,
-                  .fetch_panel = weights->bytes.size() / kFetchedInACycle / panels};
+  const Work work{
+      .rows = count,
+      .panels = panels,
+      .groups = 1,
+      .most_rows = kBlockTiles,
+      .fewest_rows = kFewestRows,
+      .grain =
+          count <= 2 * kBlockTiles || is_crowded(request, count, *a.multiplier) ? 1 : kTileRows,
+      .gather_row = 2.0 * points * g.channels / tier.lanes,
+      .multiply_row =
+          points * row_cycles(*a.multiplier, a.steps, min(a.outputs, tier.panel_width), tier),
+      .fetch_panel = weights->bytes.size() / kFetchedInACycle / panels};
   a.blocking = blocking(work, request.threads, steps::parts(request, step.cycles));
 
   const Index rows = a.blocking.rows, sum_bytes = 4 * tier.panel_width;

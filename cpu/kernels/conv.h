@@ -107,6 +107,20 @@ inline Index finish_in_registers(const ConvArguments& a, const Operands& operand
   return 0;
 }
 
+// While a panel is multiplied the next one is prefetched, or after the last the next block's input.
+OCTAVO_INLINE void look_ahead(const ConvArguments& a, const Operands& operands, Multiplication& m,
+                              bool is_last, Index next_row) {
+  const Geometry& g = a.geometry;
+  const Index panel_bytes = kPanelWidth * channel_bytes(a.multiplier->product, a.steps);
+  m.ahead = m.panel + panel_bytes;
+  m.ahead_step = prefetch_step(*a.multiplier, kPanelWidth, m.row_count);
+  if (is_last && a.groups == 1 && next_row < position_rows(g) * g.width.positions) {
+    const Index bytes = g.height.stride * g.width.stride * g.channels * size_of(a.epilogue.x_type);
+    m.ahead = static_cast<const std::byte*>(operands.x) + next_row * bytes;  // roughly, if strided
+    m.ahead_step = ceil_div(m.ahead_step * m.row_count * bytes, panel_bytes);
+  }
+}
+
 template <class Gathered, class Input, class Sum>
 void convolve(const ConvArguments& a, const Operands& operands, Index job, Worker& worker) {
   const Geometry& g = a.geometry;
@@ -121,7 +135,6 @@ void convolve(const ConvArguments& a, const Operands& operands, Index job, Worke
   m.steps = a.steps;
   m.row_stride = a.row_bytes;
   m.sums = worker.scratch + a.sums_at;
-  m.ahead_step = prefetch_step(by, kPanelWidth, count);
   if (a.reading != Reading::kGathered) {
     const Index pixel = a.reading == Reading::kPixels ? first * g.channels : 0;
     rows = static_cast<const std::byte*>(operands.x) + (pixel + group * channels) * sizeof(Input);
@@ -142,11 +155,11 @@ void convolve(const ConvArguments& a, const Operands& operands, Index job, Worke
     const Index width = min(kPanelWidth, a.group_outputs - column);
     m.vectors = ceil_div(width, kLanes);
     m.panel = a.weights + (group * round_up(a.group_outputs, kLanes) + column) * bytes;
-    m.ahead = m.panel + kPanelWidth * bytes;
     m.start = offsets + channel;  // a float layer's are 0
 
     m.rows = rows;
     m.row_count = count;
+    look_ahead(a, operands, m, column + width == a.group_outputs, first + count);
     const Block whole{first * outputs + channel, count, width, outputs, channel};
     if (a.reading == Reading::kTaps) {
       by.multiply_taps(m, taps_in(a, worker.scratch));

@@ -1,6 +1,8 @@
 // Kernels that slide a window over each channel apart: depthwise convolution and pooling.
 #pragma once
 
+#include <initializer_list>
+
 #include "epilogue.h"
 #include "staging.h"
 
@@ -147,8 +149,8 @@ template <class T, class V, int kSize>
   constexpr Index kCount = kVectorBytes / sizeof(T);
   constexpr T kLowest = sizeof(T) == 1 ? 0 : -__builtin_inff();
   const Geometry g = a.geometry;
-  const Patches<T> patches =
-      stage(g, static_cast<const T*>(operands.x), box, kLowest, worker.scratch);
+  const Patches<T> patches = stage(g, static_cast<const T*>(operands.x), box, kLowest,
+                                   worker.scratch, 0, 1, round_up(g.channels, kCount) - g.channels);
   const auto largest = [&](const T* patch) OCTAVO_FLAT {
     V best = splat<V>(kLowest);
     const auto take = [&](Index offset) OCTAVO_FLAT {
@@ -191,7 +193,17 @@ void max_pool_of(const WindowArguments& a, const Operands& operands, Index job, 
   const auto kernel = size == 2   ? max_pool_box<T, V, 2>
                       : size == 3 ? max_pool_box<T, V, 3>
                                   : max_pool_box<T, V, 0>;
-  kernel(a, operands, job_box(a, job), worker);
+  // Staging costs as much as pooling, so the columns that need none are taken apart.
+  Box box = job_box(a, job);
+  const Axis& width = g.width;
+  const Index end = box.column + box.columns;
+  const Index inside = (width.before + width.extent - span(width, 1)) / width.stride + 1;
+  for (const Index stop : {ceil_div(width.before, width.stride), inside, end}) {
+    box.columns = min(stop, end) - box.column;
+    if (box.columns <= 0) continue;
+    kernel(a, operands, box, worker);
+    box.column += box.columns;
+  }
   activate_box(a, operands, job);
 }
 
