@@ -137,9 +137,16 @@ void plan_direct(Step& step, const Request& request, Geometry g, const Epilogue&
   steps::bind(step, tier.conv, a, weights);
 }
 
+// 30 tiles pay for streaming the weights, and still lie in L2. Where no L2 holds the weights, a
+// block is as tall as a panel is wide, which is the least traffic if both come from further away.
+Index block_tiles(const PackedWeights& weights) {
+  constexpr Index kUsual = 30, kLargestL2 = 2 << 20;
+  if (weights.bytes.size() <= kLargestL2) return kUsual;
+  return std::clamp(round_up(weights.tier->panel_width, kTileRows), kUsual, kMostWinogradTiles);
+}
+
 void plan_winograd(Step& step, const Request& request, const Geometry& g, const Epilogue& epilogue,
                    const std::shared_ptr<const PackedWeights>& weights) {
-  constexpr Index kBlockTiles = 30;  // enough to pay for streaming the weights, and still in L2
   const Tier& tier = *request.tier;
   const Index tile = weights->tile, points = (tile + 2) * (tile + 2);
   WinogradArguments a{};
@@ -163,16 +170,15 @@ void plan_winograd(Step& step, const Request& request, const Geometry& g, const 
   a.row_bytes = round_up(2 * g.channels, 4 * tier.lanes);
   const Index count = positions(a.tiles);
   step.cycles = 0.12 * count * points * a.steps * a.outputs;
-  static_assert(kBlockTiles <= kMostWinogradTiles && kBlockTiles % kTileRows == 0);
+  const Index most_tiles = block_tiles(*weights);
   const Index panels = ceil_div(a.outputs, tier.panel_width);
   const Work work{
       .rows = count,
       .panels = panels,
       .groups = 1,
-      .most_rows = kBlockTiles,
+      .most_rows = most_tiles,
       .fewest_rows = kFewestRows,
-      .grain =
-          count <= 2 * kBlockTiles || is_crowded(request, count, *a.multiplier) ? 1 : kTileRows,
+      .grain = count <= 2 * most_tiles || is_crowded(request, count, *a.multiplier) ? 1 : kTileRows,
       .gather_row = 2.0 * points * g.channels / tier.lanes,
       .multiply_row =
           points * row_cycles(*a.multiplier, a.steps, min(a.outputs, tier.panel_width), tier),
@@ -183,7 +189,7 @@ void plan_winograd(Step& step, const Request& request, const Geometry& g, const 
   reserve(step, staged_elements(a.tiles, 1, min(rows, a.tiles.width.positions)));
   a.transformed_at = reserve(step, points * winograd_point_bytes(a));
   a.products_at = reserve(step, rows * kWinogradSumSpacing * sum_bytes);
-  a.sums_at = reserve(step, rows * tile * tile * sum_bytes);
+  a.sums_at = reserve(step, kFinishedTiles * tile * tile * sum_bytes);
   step.jobs = a.blocking.row_blocks * a.blocking.slices;
   steps::bind(step, tier.winograd, a, weights);
 }

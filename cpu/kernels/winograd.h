@@ -180,6 +180,8 @@ template <int kTile>
   }
 }
 
+constexpr Index kSlotStride = kWinogradSumSpacing * kPanelVectors;
+
 // From one tile's products[point][vector] to its sums[row][column][vector].
 template <int kTile>
 [[gnu::noinline]] void transform_outputs(const I32* products, Index height, Index width,
@@ -192,7 +194,10 @@ template <int kTile>
     OCTAVO_UNROLL
     for (int i = 0; i < kSide; ++i) {
       OCTAVO_UNROLL
-      for (int j = 0; j < kSide; ++j, from += kPanelVectors) m[j] = *from;
+      for (int j = 0; j < kSide; ++j, from += kPanelVectors) {
+        m[j] = *from;
+        __builtin_prefetch(from + kSlotStride);
+      }
       transform_output<kTile>(m, half[i], width);
     }
     const I32 offset = load<I32>(offsets + v * kLanes);
@@ -224,7 +229,6 @@ void convolve_tiles(const WinogradArguments& a, const Operands& operands, Index 
 
   I32* const products = reinterpret_cast<I32*>(worker.scratch + a.products_at);
   I32* const sums = reinterpret_cast<I32*>(worker.scratch + a.sums_at);
-  constexpr Index kSlotStride = kWinogradSumSpacing * kPanelVectors;
   const Index bytes = channel_bytes(Product::kWinograd, a.steps);
   const int32_t* offsets = table_row<int32_t>(operands.table, a.outputs, Row::kOffset);
   const I32 zeros[kPanelVectors] = {};
@@ -252,7 +256,7 @@ void convolve_tiles(const WinogradArguments& a, const Operands& operands, Index 
       a.multiplier->multiply(m);
     }
     for (Index done = 0; done < count;) {
-      const Box box = row_segment(a.tiles, first + done, count - done);
+      const Box box = row_segment(a.tiles, first + done, min(count - done, kFinishedTiles));
       const Index top = box.row * kTile, left = box.column * kTile;
       for (Index i = 0; i < box.columns; ++i) {
         transform_outputs<kTile>(products + order.slot(done + i) * kSlotStride, a.height - top,

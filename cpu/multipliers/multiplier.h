@@ -112,7 +112,8 @@ static constexpr Index prefetch_step(const Multiplier& by, Index panel_width, In
   return ceil_div(bytes * panel_width, ceil_div(rows, by.tile_rows));
 }
 
-constexpr Index kMostWinogradTiles = 32;  // in a block
+constexpr Index kMostWinogradTiles = 66;  // in a block
+constexpr Index kFinishedTiles = 4;       // at a time, so that their sums stay in L1
 // A Winograd multiplier's rows of sums are this many panels apart, so that a tile's points lie
 // together. It is odd, to spread over the cache's sets.
 constexpr Index kWinogradSumSpacing = 37;
