@@ -119,6 +119,7 @@ bool agrees(const Tier& tier, const Tier& trusted) {
   const Layer layers[] = {{6, 7, 11, 85, 3, 1},
                           {7, 7, 128, 40, 1, 1},
                           {5, 1, 70, 17, 1, 1},
+                          {3, 5, 68, 24, 3, 1},
                           {6, 9, 88, 88, 3, 2, true},
                           {5, 4, 104, 104, 5, 1, true}};
   for (const Layer& layer : layers) {
