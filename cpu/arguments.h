@@ -137,6 +137,7 @@ enum class Reading {
   kGathered,  // patches are copied into the scratch
   kPixels,    // a 1x1 layer's rows are its input
   kTaps,      // patches are read where they lie, tap by tap
+  kSliding,   // a narrow layer's window slides along the lines of its staged input
 };
 
 struct ConvArguments {

@@ -116,12 +116,9 @@ class Layer {
 bool agrees(const Tier& tier, const Tier& trusted) {
   // Rows, depths and channels that end within a tile, a step and a vector, both gathered and in
   // place.
-  const Layer layers[] = {{6, 7, 11, 85, 3, 1},
-                          {7, 7, 128, 40, 1, 1},
-                          {5, 1, 70, 17, 1, 1},
-                          {3, 5, 68, 24, 3, 1},
-                          {6, 9, 88, 88, 3, 2, true},
-                          {5, 4, 104, 104, 5, 1, true}};
+  const Layer layers[] = {{6, 7, 11, 85, 3, 1},       {7, 7, 128, 40, 1, 1},
+                          {5, 1, 70, 17, 1, 1},       {3, 5, 68, 24, 3, 1},
+                          {6, 9, 88, 88, 3, 2, true}, {5, 4, 104, 104, 5, 1, true}};
   for (const Layer& layer : layers) {
     const Bytes expected = layer.integer_results(trusted, trusted.any_bytes->product);
     for (const Multiplier* by : tier.multipliers) {

@@ -60,11 +60,25 @@ bool is_crowded(const Request& request, Index rows, const Multiplier& by) {
   return request.threads > 2 && rows < 4 * by.tile_rows * request.threads;
 }
 
-// Each tap has a cost of its own, and gathered rows can be finished in registers.
-bool suits_taps(const Geometry& g, const PackedWeights& weights, const Multiplier& by) {
+Reading reading_for(const Geometry& g, const PackedWeights& weights, const Multiplier& by) {
+  if (is_pointwise(g.depth) && is_pointwise(g.height) && is_pointwise(g.width)) {
+    const bool whole_steps =
+        row_bytes(by.product, weights.steps) == weights.inputs * size_of(weights.x_type);
+    return whole_steps && by.product != Product::kWide ? Reading::kPixels : Reading::kGathered;
+  }
+  if (!is_pointwise(g.depth) || !weights.zeros.empty() || weights.inputs % 4) {
+    return Reading::kGathered;
+  }
+  const Axis& width = g.width;
+  const bool narrow = weights.outputs / weights.groups <= kMostSlidingVectors * weights.tier->lanes;
+  if (by.multiply_sliding && narrow && width.size == kSlidingTaps && width.stride <= 2 &&
+      width.dilation == 1 && width.positions >= kLongestRun) {
+    return Reading::kSliding;
+  }
+  // Each tap has a cost of its own, and gathered rows can be finished in registers.
   constexpr Index kFewestChannels = 64;
-  return by.multiply_taps && weights.zeros.empty() && is_pointwise(g.depth) && taps(g) > 1 &&
-         taps(g) <= kMostTaps && weights.inputs >= kFewestChannels && weights.inputs % 4 == 0;
+  const bool by_taps = taps(g) > 1 && taps(g) <= kMostTaps && weights.inputs >= kFewestChannels;
+  return by.multiply_taps && by_taps ? Reading::kTaps : Reading::kGathered;
 }
 
 void plan_direct(Step& step, const Request& request, Geometry g, const Epilogue& epilogue,
@@ -88,10 +102,7 @@ void plan_direct(Step& step, const Request& request, Geometry g, const Epilogue&
   a.steps = weights->steps;
   a.weights = weights->bytes.data();
   a.weight_zeros = weights->zeros.empty() ? nullptr : weights->zeros.data();
-  const bool whole_rows = by.product != Product::kWide && row_bytes == weights->inputs * element;
-  a.reading = pointwise && whole_rows       ? Reading::kPixels
-              : suits_taps(g, *weights, by) ? Reading::kTaps
-                                            : Reading::kGathered;
+  a.reading = reading_for(g, *weights, by);
   const bool gathers = a.reading == Reading::kGathered;
   a.row_bytes = gathers ? round_up(row_bytes, 32) + 4 * tier.lanes : g.channels * element;
 
@@ -112,7 +123,10 @@ void plan_direct(Step& step, const Request& request, Geometry g, const Epilogue&
             .multiply_row = row_cycles(by, weights->steps, min(outputs, tier.panel_width), tier),
             .fetch_panel = resident ? 0 : panel_bytes / kFetchedInACycle};
   if (a.reading == Reading::kTaps) work.most_rows = resident ? 2 * chunk_rows(by) : kMostPatches;
-  if (epilogue.tables.per_channel && count * panels >= kTransposedRows * request.threads) {
+  if (a.reading == Reading::kSliding) {
+    work.grain = min(g.width.positions, kMostSlid);
+    work.most_rows = 8 * kMostSlid;
+  } else if (epilogue.tables.per_channel && count * panels >= kTransposedRows * request.threads) {
     work.most_rows = max(work.most_rows, 3 * kTransposedRows);  // whole tiles as well
     work.grain = kTransposedRows;
   }
@@ -131,6 +145,9 @@ void plan_direct(Step& step, const Request& request, Geometry g, const Epilogue&
     reserve(step, taps(g) * sizeof(Index) + weights->inputs);
     a.patches_at = reserve(step, a.blocking.rows * sizeof(Patch));
     waiting_rows = a.blocking.rows;
+  } else if (a.reading == Reading::kSliding) {
+    waiting_rows = kMostSlid;
+    reserve(step, staged_elements(g, 1, kMostSlid + kLongestRun));
   }
   a.sums_at = reserve(step, waiting_rows * tier.panel_width * 4);
   step.jobs = a.blocking.row_blocks * a.groups * a.blocking.slices;

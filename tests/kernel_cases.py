@@ -137,6 +137,18 @@ def wide_conv_cases():
         )
 
 
+def narrow_conv_cases():
+    """Three taps wide, with few outputs, on lines that end anywhere in a run of positions."""
+    for seed, b in builders(30, True):
+        height, stride = pick(b, (1, 2, 3, 3, 5)), 1 + seed % 2
+        padding = tuple((pick(b, (0, 1, 2)), pick(b, (0, 1))) for _ in range(2))
+        shape = Window((height, 3), (pick(b, (1, 2)), stride), (pick(b, (1, 2)), 1), padding)
+        groups, inputs = pick(b, (1, 1, 2)), pick(b, (4, 12, 16, 36))
+        width = stride * (15 + seed // 2 if seed < 28 else 121)
+        x = (pick(b, (1, 2)), groups * inputs, 2 * height + 1, width)
+        yield conv_case(b, seed, shape, x, groups * pick(b, (9, 16, 17, 32)), groups)
+
+
 def conv_cases(quantized):
     same = Window((3, 3), padding=((1, 1), (1, 1)))
     for seed, b in builders(150, quantized):
@@ -166,6 +178,7 @@ def conv_cases(quantized):
         yield conv_case(b, seed, shape, x, groups * pick(b, (2, 3, 4)), groups)
     if quantized:
         yield from wide_conv_cases()
+        yield from narrow_conv_cases()
         yield from extreme_cases(Conv(same), (1, 48, 6, 7), (17, 48, 3, 3))
         yield from extreme_cases(Conv(same, 19), (1, 19, 4, 9), (19, 1, 3, 3))
 

@@ -185,7 +185,38 @@ void convolve(const ConvArguments& a, const Operands& operands, Index job, Worke
   activate(a.epilogue, operands, {first * outputs + channel, count, width, outputs, channel});
 }
 
+// A job is a block of one group, which has a single panel.
+void convolve_sliding(const ConvArguments& a, const Operands& operands, Index job, Worker& worker) {
+  const Geometry& g = a.geometry;
+  const Index group = job % a.groups, first = job / a.groups * a.blocking.rows;
+  const Index count = min(a.blocking.rows, position_rows(g) * g.width.positions - first);
+  const Index outputs = a.groups * a.group_outputs, channel = group * a.group_outputs;
+  Multiplication m{};
+  m.steps = a.steps;
+  m.vectors = ceil_div(a.group_outputs, kLanes);
+  m.panel = a.weights + group * m.vectors * kLanes * channel_bytes(Product::kQuad, a.steps);
+  m.start = table_row<int32_t>(operands.table, outputs, Row::kOffset) + channel;
+  I32* const sums = reinterpret_cast<I32*>(worker.scratch + a.sums_at);
+  m.sums = sums;
+  for (Index done = 0; done < count; done += m.row_count) {
+    const Box box = row_segment(g, first + done, min(count - done, kMostSlid));
+    const Patches<uint8_t> patches =
+        stage(g, static_cast<const uint8_t*>(operands.x), box, zero_of<uint8_t>(operands),
+              worker.scratch, group, a.groups, kLongestRun * g.width.stride * g.channels);
+    m.rows = reinterpret_cast<const std::byte*>(patches.origin);
+    m.row_stride = patches.width_tap;
+    m.row_count = box.columns;
+    a.multiplier->multiply_sliding(m, {g.height.size, patches.height_tap, g.width.stride});
+    const Block result{(first + done) * outputs + channel, box.columns, a.group_outputs, outputs,
+                       channel};
+    finish_sums(a.epilogue, operands, result, sums, kPanelVectors);
+  }
+  activate(a.epilogue, operands,
+           {first * outputs + channel, count, a.group_outputs, outputs, channel});
+}
+
 void conv(const ConvArguments& a, const Operands& operands, Index job, Worker& worker) {
+  if (a.reading == Reading::kSliding) return convolve_sliding(a, operands, job, worker);
   const Product product = a.multiplier->product;
   const auto kernel = product == Product::kFloat  ? convolve<float, float, F32>
                       : product == Product::kWide ? convolve<int16_t, uint8_t, I32>

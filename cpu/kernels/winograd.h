@@ -20,13 +20,6 @@
 namespace octavo {
 namespace {
 
-// Has gcc step a pointer, where it would work out all 36 addresses ahead and spill them.
-template <class T>
-OCTAVO_INLINE T* apart(T* pointer) {
-  asm("" : "+r"(pointer));
-  return pointer;
-}
-
 // B' d, in place.
 OCTAVO_INLINE void transform_input(I16 (&d)[4]) {
   const I16 d1 = d[1], d2 = d[2];
@@ -158,7 +151,7 @@ template <int kTile>
         I16 half[kSide][kSide], d[kSide];
         const uint8_t* from = patches.origin + column * patches.column_step + channel;
         OCTAVO_UNROLL
-        for (int j = 0; j < kSide; ++j, from = apart(from + patches.width_tap)) {
+        for (int j = 0; j < kSide; ++j, from = stepped(from, patches.width_tap)) {
           OCTAVO_UNROLL
           for (int i = 0; i < kSide; ++i) d[i] = widen16(from + i * patches.height_tap);
           transform_input(d, height);
@@ -172,7 +165,7 @@ template <int kTile>
           for (int j = 0; j < kSide; ++j) d[j] = half[i][j];
           transform_input(d, width);
           OCTAVO_UNROLL
-          for (int j = 0; j < kSide; ++j, to = apart(to + point_bytes)) store(to, d[j]);
+          for (int j = 0; j < kSide; ++j, to = stepped(to, point_bytes)) store(to, d[j]);
         }
       }
     }

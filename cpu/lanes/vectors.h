@@ -64,6 +64,14 @@ OCTAVO_INLINE void store(void* to, V vector) {
   __builtin_memcpy(to, &vector, sizeof vector);
 }
 
+// pointer + step. In an unrolled loop, gcc would work out every address ahead, and spill them.
+template <class T>
+OCTAVO_INLINE T* stepped(T* pointer, Index step) {
+  pointer += step;
+  asm("" : "+r"(pointer));
+  return pointer;
+}
+
 // Subtracting zero keeps every bit, even of -0.
 template <class V, class T>
 OCTAVO_INLINE V splat(T value) {

@@ -78,6 +78,17 @@ struct Taps {
   const std::byte* padding;  // what a tap reads outside the image
 };
 
+constexpr Index kSlidingTaps = 3, kMostSlidingVectors = 2;
+constexpr Index kLongestRun = 14;  // of positions. The last run of a line goes past its end
+constexpr Index kMostSlid = 8 * kLongestRun;  // positions whose sums wait in L1
+
+// The rows of a multiplication as neighbouring positions of a padded image, whose pixels lie
+// Multiplication::row_stride apart.
+struct Lines {
+  Index count, stride;  // of those that the window covers
+  Index pixels_apart;   // the positions are: 1 or 2
+};
+
 struct Multiplier {
   Product product;
   void (*multiply)(Multiplication&);
@@ -90,6 +101,7 @@ struct Multiplier {
   Index (*multiply_and_finish)(Multiplication&, const Destination&) = nullptr;
   Index (*multiply_ranged)(Multiplication&, const RangedDestination&) = nullptr;  // likewise
   void (*multiply_taps)(Multiplication&, const Taps&) = nullptr;  // spares a conv its gathering
+  void (*multiply_sliding)(const Multiplication&, const Lines&) = nullptr;  // likewise
   // If there is one, it runs the depthwise layers that have weights in quads.
   Kernel<WindowArguments> depthwise = nullptr;
 };

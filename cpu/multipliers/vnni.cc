@@ -8,6 +8,7 @@
 #if OCTAVO_VECTOR_BYTES == 64
 #include "finishing.h"
 #include "overlapped.h"
+#include "sliding.h"
 #endif
 
 namespace octavo {
@@ -22,6 +23,9 @@ constexpr Multipliers dot_products(double cycles,
                    .multiply_and_finish = finish,
                    .multiply_ranged = multiply_ranged,
                    .multiply_taps = multiply_taps,
+#if OCTAVO_VECTOR_BYTES == 64
+                   .multiply_sliding = multiply_sliding,
+#endif
                    .depthwise = depthwise},
                   tiled<Product::kWinograd>(2 * cycles)}};
 }

@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 TIERS = {"avx2": "ymm", "avxvnni": "ymm", "avx512": "zmm", "avx512vnni": "zmm"}
-TILES = re.compile(r"(multiply_(rows|patches)<|finish_(tiles<4|\w+_tiles<))[^>]*>")
+TILES = re.compile(r"(multiply_(rows|patches)<|slide_run<|finish_(tiles<4|\w+_tiles<))[^>]*>")
 MULTIPLY = re.compile(r"vpmadd|vpdp|vfmadd")
 
 

@@ -95,7 +95,8 @@ class _Winograd(_Method):
         # Each tile adds two points to its results, along each axis.
         points = math.prod(a.positions + 2 * -(-a.positions // self.tile) for a in layer.axes)
         transforms = 1.5 * inputs / tier.lanes + 4 * layer.vectors(tier)
-        each = layer.vectors(tier) * inputs / 4 * self.by.cycles + transforms
+        is_narrow = 2 * layer.vectors(tier) * tier.lanes <= tier.panel_width  # so bound by loads
+        each = (layer.vectors(tier) + is_narrow) * inputs / 4 * self.by.cycles + transforms
         return _overlapped(layer.batch * points * each, 2 * (self.tile + 2) ** 2 * inputs * outputs)
 
     def suits_threads(self, tier: Tier, task: Task, threads: int) -> bool:
