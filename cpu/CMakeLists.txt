@@ -12,6 +12,7 @@ find_package(Threads REQUIRED)
 add_library(octavo_cpu STATIC
   bands.cc
   blocking.cc
+  conv_plans.cc
   dynamic/layer_steps.cc
   dynamic/product_steps.cc
   elements/formula_steps.cc

@@ -5,6 +5,9 @@
 
 namespace octavo {
 
+// Budgets that suit the smallest caches in use: 32 KB of L1 and 512 KB of L2.
+constexpr Index kL1Budget = 24 << 10, kL2Budget = 192 << 10;
+
 struct Work {
   Index rows, panels, groups;
   Index most_rows;    // in a block, for the caches' sake

@@ -44,7 +44,8 @@ template <int kVectors, int kStride, int kRun>
       }
     }
     panel += kStepBytes;
-    if (++step == tap_steps) step = 0, line += lines.stride, panel += (kSlidingTaps - 1) * tap_bytes;
+    if (++step == tap_steps)
+      step = 0, line += lines.stride, panel += (kSlidingTaps - 1) * tap_bytes;
   }
   store_tile(sum, static_cast<I32*>(m.sums) + first * kPanelVectors);
 }

@@ -71,6 +71,8 @@ def kernels_that_equal_the_reference(case):
         (9, 12, 3, 3, 2, 1),
         (10, 16, 80, 1, 1, 2),
         (34, 32, 70, 3, 1, 1),  # Winograd, in blocks that end within a row
+        (31, 160, 144, 3, 2, 1),  # patches in place, in the tallest blocks
+        (17, 8, 20, 3, 1, 1),  # sliding
         (11, 208, 208, 3, 1, 208),
         (12, 32, 32, 5, 2, 32),
         (8, 140, 140, 7, 1, 140),
