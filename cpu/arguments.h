@@ -150,7 +150,7 @@ struct ConvArguments {
   Reading reading;
   Blocking blocking;          // over all positions of the batch
   Index row_bytes;            // from one row to the next, in the input or as gathered
-  Index patches_at, sums_at;  // in the scratch, which starts with staged input
+  Index patches_at, sums_at;  // in the scratch, after staged input or the table of taps
 };
 
 struct WinogradArguments {

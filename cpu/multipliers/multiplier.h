@@ -36,7 +36,7 @@ struct Multiplication {
   Index steps;
   Index vectors;      // of channels: the last panel of a layer may be narrower than the others
   const void* start;  // 32 bits for each channel
-  void* sums;         // Tier::panel_width to a row, aligned as a vector
+  void* sums;         // aligned, Tier::panel_width to a row; but see kWinogradSumSpacing
   // Weights that will be needed next. The tiles share out their prefetching, so that memory is
   // kept busy all the time and not only during a panel's first tile.
   const std::byte* ahead = nullptr;
@@ -68,7 +68,8 @@ struct Patch {
   Index row;        // of the sums
 };
 
-constexpr Index kMostTaps = 64, kMostPatches = 240;  // in a block
+constexpr Index kMostTaps = 64;      // the bits of `inside`
+constexpr Index kMostPatches = 240;  // in a block
 
 // The rows of a multiplication as patches. Each tap is a whole number of steps.
 struct Taps {
@@ -86,7 +87,7 @@ constexpr Index kMostSlid = 8 * kLongestRun;  // positions whose sums wait in L1
 // Multiplication::row_stride apart.
 struct Lines {
   Index count, stride;  // of those that the window covers
-  Index pixels_apart;   // the positions are: 1 or 2
+  Index pixels_apart;   // from one position to the next: 1 or 2
 };
 
 struct Multiplier {

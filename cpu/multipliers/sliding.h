@@ -1,6 +1,6 @@
 // Tiles of quads for a conv that is 3 taps wide and has only one or two vectors of outputs.
 //
-// An ordinary tile would load an input for nearly every product. Here a tile is a run of positions
+// An ordinary tile would load an input for every product or two. Here a tile is a run of positions
 // along a line, and each input that is loaded meets all the taps that see it:
 //
 //     pixels      0   1   2   3   4

@@ -7,7 +7,7 @@ import octavo
 from octavo.graph.ops.ranged import is_dynamic
 from octavo.quantization.preparation import prepared
 from tests.formats.onnx.nets import Net, oracle
-from tests.quantization.nets import decibels, kinds, run, sqnr
+from tests.quantization.nets import decibels, kinds, ops, run, sqnr
 
 WIDTH = 16
 WINDOWS = [
@@ -52,6 +52,15 @@ def test_a_quiet_stretch_is_as_accurate_as_a_loud_one(tmp_path, context):
     assert decibels(run(int8, x, context)[0][..., 50:], run(model, x)[0][..., 50:]) > 33
 
 
+def test_an_input_that_is_too_short_is_refused(tmp_path):
+    model, short = octavo.load(speech(tmp_path, **WINDOWS[2])), sound(9)
+    int8 = octavo.quantize(model, sound())
+    assert "max_pool" not in " ".join(ops(int8, sound()))
+    for use in (lambda: run(int8, short), lambda: octavo.quantize(model, short)):
+        with pytest.raises(octavo.OctavoError, match="too small for a window"):
+            use()
+
+
 def test_calibration_leaves_each_position_its_own_range(tmp_path):
     model = octavo.load(speech(tmp_path))
     int8 = octavo.quantize(model, sound(seed=1))
@@ -86,3 +95,17 @@ def test_onnx_runtime_runs_the_export(tmp_path):
     for time in (20, 45):
         (name,), x = int8.input_names, sound(time)
         assert min(map(decibels, oracle(tmp_path / "int8.onnx", {name: x}), run(int8, x))) > 35
+
+
+def test_compare_reads_an_export_as_it_does_the_model_itself(tmp_path):
+    model = octavo.load(speech(tmp_path))
+    x = sound() * np.geomspace(0.1, 10, WIDTH, dtype="f4")[:, None]
+    int8 = octavo.quantize(model, x)
+    assert "affine" in kinds(int8)
+    int8.save(tmp_path / "int8.onnx")
+    own, exported = (
+        {layer.name: layer.alone_db for layer in octavo.compare(model, each, x).layers}
+        for each in (int8, octavo.load(tmp_path / "int8.onnx"))
+    )
+    assert len(exported) >= 4
+    assert exported == pytest.approx({name: own[name] for name in exported}, abs=0.5)

@@ -1,7 +1,7 @@
 """`compare`: a float model against its quantized copy, output by output and layer by layer."""
 
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -11,7 +11,6 @@ import numpy.typing as npt
 from octavo.backends.cpu import cpu
 from octavo.errors import blame, quoted, require, within_memory
 from octavo.graph import Array, Graph, Value
-from octavo.graph.ops.linear import Conv
 from octavo.graph.ops.pointwise import Quantize
 from octavo.graph.ops.ranged import is_dynamic
 from octavo.model import Model
@@ -32,6 +31,7 @@ from octavo.quantization.twins import (
     comparable_results,
     find_twins,
     fixed_bytes,
+    kept_conv_test,
     rounding_layers,
 )
 from octavo.runtime.context import Context
@@ -64,8 +64,7 @@ def compare(
         f"and ({quoted(int8.input_names)}) -> ({quoted(int8.output_names)})",
     )
     context = context or cpu()
-    convs = Counter(node.name for node in int8._graph.nodes if isinstance(node.op, Conv))
-    tally = _Tally(prepared(model._graph, lambda conv: convs[conv.name] == 1), int8._graph, context)
+    tally = _Tally(prepared(model._graph, kept_conv_test(int8._graph)), int8._graph, context)
     cases: list[Case] = []
     with reporting(progress) as report, within_memory("try smaller batches or samples"):
         done, total = 0, user_data.sample_count(data)

@@ -14,7 +14,9 @@ from octavo.graph.coefficients import is_float_form
 from octavo.graph.ops.attention import Attention
 from octavo.graph.ops.linear import Conv, Dense
 from octavo.graph.ops.movement import Concat, Pad, Slice, Transpose
+from octavo.graph.ops.pooling import MaxPool
 from octavo.graph.ops.scaled import IDENTITY
+from octavo.graph.ops.terms import Term
 from octavo.graph.ops.views import ShapeOf
 from octavo.passes.attention import with_int8_attention
 from octavo.passes.rewriter import Rewriter, rewrite
@@ -75,9 +77,12 @@ def _over_windows(rewriter: Rewriter, op: Conv, node: Node) -> Value:
     if any(window.padding[0]):
         x = rewriter.emit(Pad(), x, Value.constant(0, FLOAT32), integers(*window.padding[0]), time)
     starts = [tap * window.dilations[0] for tap in range(window.size[0])]
-    stops = [start - starts[-1] or limits.MAX_ELEMENTS for start in starts]
+    stops = [integers(start - starts[-1] or limits.MAX_ELEMENTS) for start in starts]
+    # No plan runs this pool, but its shape refuses an input that is too short, as the conv's did.
+    positions = Term(rewriter, node.x).apply(MaxPool(window)).size(2)
+    stops[0] = (positions * window.strides[0]).value
     taps = [
-        rewriter.emit(Slice(), x, integers(start), integers(stop), time, integers(*window.strides))
+        rewriter.emit(Slice(), x, integers(start), stop, time, integers(*window.strides))
         for start, stop in zip(starts, stops, strict=True)
     ]
     windows = rewriter.emit(Concat(2), *taps) if len(taps) > 1 else taps[0]

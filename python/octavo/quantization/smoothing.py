@@ -13,7 +13,7 @@ import numpy as np
 
 from octavo.graph import FLOAT32, Array, Builder, Node, Value
 from octavo.graph.ops.normalization import Normalize
-from octavo.graph.ops.pointwise import Affine
+from octavo.graph.ops.pointwise import Add, Affine, Multiply
 from octavo.graph.ops.ranged import MeasureRows, QuantizeRows
 from octavo.quantization.budget import LARGEST
 from octavo.quantization.calibration import Statistics, alike
@@ -45,10 +45,19 @@ class Smoothing:
 
     @staticmethod
     def of(node: Node) -> "Smoothing | None":
-        """If `emit` made this node."""
-        if node.op != Affine(-1) or not all(each.is_constant for each in node.reads[1:]):
+        """If `emit` made this node, or it is one of the two that an ONNX export makes of that."""
+        if not all(each.is_constant and each.rank == 1 for each in node.reads[1:]):
             return None
-        return Smoothing(node.reads[1].array, node.reads[2].array)
+        vectors = [each.array for each in node.reads[1:]]
+        if node.op == Multiply():
+            return Smoothing(vectors[0], np.zeros_like(vectors[0]))
+        if node.op == Add():
+            return Smoothing(np.ones_like(vectors[0]), vectors[0])
+        on_last_axis = node.op in (Affine(-1), Affine((node.x.rank or 0) - 1))
+        return Smoothing(*vectors) if on_last_axis else None
+
+    def then(self, other: "Smoothing") -> "Smoothing":
+        return Smoothing(self.gain * other.gain, self.bias * other.gain + other.bias)
 
     def after(self, normalization: Node) -> Node:
         """One node for both, where `takes_smoothing` holds."""

@@ -1,15 +1,16 @@
 """Pairs the layers of a quantized model with those of the float model that it came from."""
 
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
-from octavo.graph import FLOAT32, UINT8, Builder, Graph, Node, Quantization, Value, ranges
+from octavo.graph import FLOAT32, UINT8, Builder, Graph, Node, Quantization, Shape, Value, ranges
 from octavo.graph.ops.attention import Attention, Int8MatMul
 from octavo.graph.ops.elementwise import Binary, Unary
 from octavo.graph.ops.function import Function
 from octavo.graph.ops.indexing import Gather
-from octavo.graph.ops.linear import Linear
+from octavo.graph.ops.linear import Conv, Linear
 from octavo.graph.ops.matmul import MatMul
 from octavo.graph.ops.movement import Concat
 from octavo.graph.ops.pointwise import (
@@ -76,7 +77,16 @@ def find_twins(original: Graph, quantized: Graph) -> dict[Node, Node]:
     return twins
 
 
-def _weights_shape(node: Node) -> tuple[int, ...] | None:
+def kept_conv_test(quantized: Graph) -> Callable[[Node], bool]:
+    """Tells whether a float conv is still one layer there, and was not made dense or split."""
+    shapes = defaultdict[str, list[Shape | None]](list)
+    for node in quantized.nodes:
+        if isinstance(node.op, Conv):
+            shapes[node.name].append(_weights_shape(node))
+    return lambda conv: shapes[conv.name] == [_weights_shape(conv)]
+
+
+def _weights_shape(node: Node) -> Shape | None:
     known = isinstance(node.op, Linear) and node.reads[1].is_constant
     return node.reads[1].array.shape if known else None
 
@@ -95,7 +105,9 @@ def rounding_layers(twins: dict[Node, Node], quantized: Graph) -> list[Layer]:
         if feeder is None:
             return None
         if feeder not in originals:
-            return Smoothing.of(feeder)
+            last, before = Smoothing.of(feeder), quantized.producers.get(feeder.x)
+            first = Smoothing.of(before) if last and before and before not in originals else None
+            return first.then(last) if first and last else last
         if takes_smoothing(feeder) and takes_smoothing(originals[feeder]):
             return Smoothing.between(originals[feeder], feeder)
         return None
