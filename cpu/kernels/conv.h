@@ -121,6 +121,21 @@ OCTAVO_INLINE void look_ahead(const ConvArguments& a, const Operands& operands, 
   }
 }
 
+constexpr Index kMostWholeFloats = 64 << 10;  // in a panel
+
+// A deep panel of floats would leave L2 between one tile and the next. All rows take a piece of
+// it before any goes deeper, which keeps the order of each sum.
+inline void multiply_in_pieces(const Multiplier& by, Multiplication m) {
+  constexpr Index kPiece = (24 << 10) / (4 * kPanelWidth);  // steps, which stay in L1
+  for (Index left = m.steps; left > 0; left -= kPiece, m.resumes = true) {
+    m.steps = min(left, kPiece);
+    const std::byte* const next = m.ahead = m.panel + m.steps * m.vectors * kVectorBytes;
+    by.multiply(m);
+    m.rows += row_bytes(Product::kFloat, m.steps);
+    m.panel = next;
+  }
+}
+
 template <class Gathered, class Input, class Sum>
 void convolve(const ConvArguments& a, const Operands& operands, Index job, Worker& worker) {
   const Geometry& g = a.geometry;
@@ -170,7 +185,8 @@ void convolve(const ConvArguments& a, const Operands& operands, Index job, Worke
     for (; done < count; done += m.row_count) {
       m.rows = rows + done * m.row_stride;
       m.row_count = next_chunk(by, count - done);
-      by.multiply(m);
+      const bool deep = sizeof(Input) == 4 && m.steps * kPanelWidth > kMostWholeFloats;
+      deep ? multiply_in_pieces(by, m) : by.multiply(m);
       if constexpr (sizeof(Input) == 1) {
         if (a.weight_zeros) {
           subtract_weight_zeros<Gathered>(m, taps(g) * channels, a.weight_zeros + channel);

@@ -41,6 +41,7 @@ struct Multiplication {
   // kept busy all the time and not only during a panel's first tile.
   const std::byte* ahead = nullptr;
   Index ahead_step = 0;
+  bool resumes = false;  // a float multiplication goes on from its sums, and not from `start`
 };
 
 // Where a multiplication's rows go as bytes, under a tame epilogue.

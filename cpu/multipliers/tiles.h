@@ -38,6 +38,14 @@ OCTAVO_INLINE void start_tile(const Multiplication& m, Sum (&sum)[kRows][kVector
   }
 }
 
+template <class Sum, int kRows, int kVectors>
+OCTAVO_INLINE void load_tile(const I32* sums, Sum (&sum)[kRows][kVectors]) {
+  OCTAVO_UNROLL
+  for (int i = 0; i < kRows * kVectors; ++i) {
+    sum[i / kVectors][i % kVectors] = as<Sum>(sums[i / kVectors * kPanelVectors + i % kVectors]);
+  }
+}
+
 OCTAVO_INLINE auto strided(const std::byte* rows, Index stride) {
   return [=](int r) OCTAVO_FLAT { return rows + r * stride; };
 }
@@ -123,7 +131,7 @@ template <Product kProduct, int kVectors, int kRows = kTileRows>
       chained_tile<kRows, kVectors>(m, rows, sums, ahead);
     } else {
       std::conditional_t<kProduct == Product::kFloat, F32, I32> sum[kRows][kVectors];
-      start_tile(m, sum);
+      kProduct == Product::kFloat&& m.resumes ? load_tile(sums, sum) : start_tile(m, sum);
       add_steps<kProduct>(m, rows, sum, ahead);
       store_tile(sum, sums, kSumStride);
     }
