@@ -26,8 +26,12 @@ bool is_crowded(const Request& request, Index rows, const Multiplier& by) {
   return request.threads > 2 && rows < 4 * by.tile_rows * request.threads;
 }
 
+bool is_1x1(const Geometry& g) {
+  return is_pointwise(g.depth) && is_pointwise(g.height) && is_pointwise(g.width);
+}
+
 Reading reading_for(const Geometry& g, const PackedWeights& weights, const Multiplier& by) {
-  if (is_pointwise(g.depth) && is_pointwise(g.height) && is_pointwise(g.width)) {
+  if (is_1x1(g)) {
     const bool whole_steps =
         row_bytes(by.product, weights.steps) == weights.inputs * size_of(weights.x_type);
     return whole_steps && by.product != Product::kWide ? Reading::kPixels : Reading::kGathered;
@@ -94,6 +98,7 @@ void reserve_scratch(Step& step, ConvArguments& a, Index panel_width) {
     reserve(step, staged_elements(g, 1, min(rows, g.width.positions)) * size_of(a.epilogue.x_type));
     a.patches_at = reserve(step, product({rows, a.row_bytes}));
   } else if (a.reading == Reading::kTaps) {
+    require(rows <= kMostPatches, "a block has too many patches");
     reserve(step, taps(g) * sizeof(Index) + g.channels / a.groups);
     a.patches_at = reserve(step, rows * sizeof(Patch));
     waiting_rows = rows;
@@ -108,6 +113,7 @@ void reserve_scratch(Step& step, ConvArguments& a, Index panel_width) {
 // block is as tall as a panel is wide, which is the least traffic if both come from further away.
 Index block_tiles(const PackedWeights& weights) {
   constexpr Index kUsual = 30, kLargestL2 = 2 << 20;
+  static_assert(kUsual % kTileRows == 0 && kMostWinogradTiles % kTileRows == 0);
   if (weights.bytes.size() <= kLargestL2) return kUsual;
   return std::clamp(round_up(weights.tier->panel_width, kTileRows), kUsual, kMostWinogradTiles);
 }
@@ -121,8 +127,7 @@ void plan_direct(Step& step, const Request& request, Geometry g, const Epilogue&
   const Multiplier& by = multiplier(tier, weights->product);
   const Index row_bytes = octavo::row_bytes(by.product, weights->steps),
               element = size_of(request.x_type);
-  const bool pointwise = is_pointwise(g.depth) && is_pointwise(g.height) && is_pointwise(g.width);
-  if (pointwise) {
+  if (is_1x1(g)) {
     constexpr Axis kUnit{1, 1, 1, 1, 0, 0, 1};
     g = {1, g.channels, kUnit, kUnit, {count, 1, 1, 1, 0, 0, count}};
   }

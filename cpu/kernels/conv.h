@@ -5,6 +5,7 @@
 // patches of a layer with many channels in place too.
 #pragma once
 
+#include "../blocking.h"
 #include "../multipliers/multiplier.h"
 #include "epilogue.h"
 #include "patches.h"
@@ -126,7 +127,7 @@ constexpr Index kMostWholeFloats = 64 << 10;  // in a panel
 // A deep panel of floats would leave L2 between one tile and the next. All rows take a piece of
 // it before any goes deeper, which keeps the order of each sum.
 inline void multiply_in_pieces(const Multiplier& by, Multiplication m) {
-  constexpr Index kPiece = (24 << 10) / (4 * kPanelWidth);  // steps, which stay in L1
+  constexpr Index kPiece = kL1Budget / (4 * kPanelWidth);  // steps
   for (Index left = m.steps; left > 0; left -= kPiece, m.resumes = true) {
     m.steps = min(left, kPiece);
     const std::byte* const next = m.ahead = m.panel + m.steps * m.vectors * kVectorBytes;

@@ -43,8 +43,9 @@ def test_kernel_equals_the_reference(kernel):
     assert taken >= 20, "too few cases suit this kernel"
 
 
-def test_the_required_tier_is_among_those_tested():
+def test_the_required_tiers_are_among_those_tested():
     required = os.environ.get("OCTAVO_REQUIRE_ISA")
     if not required and "avx512vnni" not in octavo.cpu_isas():
         pytest.skip("this processor lacks AVX-512 VNNI; `make test-avx512` emulates it with SIMDe")
-    assert (required or "avx512vnni") in {kernel.tier for kernel in KERNELS}
+    wanted = {"avx512", "avx512vnni"} if required in (None, "avx512vnni") else {required}
+    assert wanted <= {kernel.tier for kernel in KERNELS}

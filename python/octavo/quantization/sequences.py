@@ -9,14 +9,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from octavo.graph import FLOAT32, INT64, Array, Graph, Node, Value, limits
+from octavo.graph import Array, Graph, Node, Value
 from octavo.graph.coefficients import is_float_form
 from octavo.graph.ops.attention import Attention
 from octavo.graph.ops.linear import Conv, Dense
-from octavo.graph.ops.movement import Concat, Pad, Slice, Transpose
+from octavo.graph.ops.movement import Pad, Transpose
 from octavo.graph.ops.pooling import MaxPool
 from octavo.graph.ops.scaled import IDENTITY
-from octavo.graph.ops.terms import Term
+from octavo.graph.ops.terms import END, Term, join
 from octavo.graph.ops.views import ShapeOf
 from octavo.passes.attention import with_int8_attention
 from octavo.passes.rewriter import Rewriter, rewrite
@@ -28,23 +28,22 @@ _LEAST_GAIN = 2.0  # in the fineness of the other taps, for which that is done
 
 
 def with_sequence_convs(graph: Graph, skip: Callable[[Node], bool]) -> Graph:
-    leading = _leading_to_attention(graph)
+    convs = {node.output for node in graph.nodes if _is_plain_conv(node) and not skip(node)}
+    chosen = convs and convs & _leading_to_attention(graph)
 
     def respelled(rewriter: Rewriter, node: Node) -> Value | None:
         op = node.op
-        if not (isinstance(op, Conv) and node.output in leading and _is_plain(op, node)):
-            return None
-        if skip(node):
+        if not (isinstance(op, Conv) and node.output in chosen):
             return None
         if op.window.size[0] > _MOST_TAPS:
             return _with_loud_taps_apart(rewriter, op, node)
         return _over_windows(rewriter, op, node) if op.groups == 1 else None
 
-    return rewrite(graph, respelled) if leading else graph
+    return rewrite(graph, respelled) if chosen else graph
 
 
 def _leading_to_attention(graph: Graph) -> set[Value]:
-    """The results of the convs from which some attention's operands are computed."""
+    """The values from which some attention's operands are computed."""
     fused = with_int8_attention(graph, lambda _: False)
     needed: set[Value] = set()
     for node in reversed(fused.nodes):
@@ -52,44 +51,40 @@ def _leading_to_attention(graph: Graph) -> set[Value]:
             needed.update(node.reads[:3])
         elif node.output in needed and not isinstance(node.op, ShapeOf):
             needed.update(node.reads)
-    return needed.intersection(node.output for node in graph.nodes if isinstance(node.op, Conv))
+    return needed
 
 
-def _is_plain(op: Conv, node: Node) -> bool:
-    residual = node.inputs[3]
+def _is_plain_conv(node: Node) -> bool:
+    op = node.op
     return (
-        len(op.window.size) == 1
+        isinstance(op, Conv)
+        and len(op.window.size) == 1
         and op.window.fit == "floor"
         and is_float_form(node)
         and node.reads[1].is_constant
-        and (residual is None or residual.rank == 3)
+        and (node.inputs[3] is None or node.inputs[3].rank == 3)
     )
 
 
 def _over_windows(rewriter: Rewriter, op: Conv, node: Node) -> Value:
     """The sums keep their order: tap by tap, with the channel innermost."""
-
-    def integers(*numbers: int) -> Value:
-        return Value.constant(numbers, INT64)
-
     window, (weights, bias, residual) = op.window, (node.reads[1], *node.inputs[2:])
-    x, time = rewriter.emit(_SWAP, node.x), integers(1)
-    if any(window.padding[0]):
-        x = rewriter.emit(Pad(), x, Value.constant(0, FLOAT32), integers(*window.padding[0]), time)
-    starts = [tap * window.dilations[0] for tap in range(window.size[0])]
-    stops = [integers(start - starts[-1] or limits.MAX_ELEMENTS) for start in starts]
+    (stride,), (padding,), source = window.strides, window.padding, Term(rewriter, node.x)
+    x = source.apply(_SWAP)
+    if any(padding):
+        x = x.apply(Pad(), 0, x.constant(padding), x.sizes(1))
+    first, *others = (tap * window.dilations[0] for tap in range(window.size[0]))
     # No plan runs this pool, but its shape refuses an input that is too short, as the conv's did.
-    positions = Term(rewriter, node.x).apply(MaxPool(window)).size(2)
-    stops[0] = (positions * window.strides[0]).value
-    taps = [
-        rewriter.emit(Slice(), x, integers(start), stop, time, integers(*window.strides))
-        for start, stop in zip(starts, stops, strict=True)
-    ]
-    windows = rewriter.emit(Concat(2), *taps) if len(taps) > 1 else taps[0]
+    positions = source.apply(MaxPool(window)).size(2)
+    windows = join(
+        2,
+        x.cut(1, first, positions * stride, stride),
+        *(x.cut(1, start, start - others[-1] or END, stride) for start in others),
+    )
     matrix = weights.array.swapaxes(1, 2).reshape(len(weights.array), -1)
     y = rewriter.emit(
         Dense(activation=op.activation),
-        windows,
+        windows.value,
         Value.constant(matrix, name=weights.name),
         bias,
         residual and rewriter.emit(_SWAP, residual),
